@@ -15,12 +15,21 @@ def real_data():
     return Path(os.environ["GSNHV_DATA"]).resolve()
 
 
-@pytest.fixture(scope="session")
-def inception_weights():
-    """The folder of Inception-v4's ImageNet weights, 171 MB that Hugging Face's client fetches once."""
+def weights_folder(name):
+    """The folder of a model's ImageNet weights, which Hugging Face's client fetches once."""
     from huggingface_hub import hf_hub_download
 
     try:
-        return str(Path(hf_hub_download("timm/inception_v4.tf_in1k", "model.safetensors")).parent)
+        return str(Path(hf_hub_download(name, "model.safetensors")).parent)
     except OSError as error:
-        pytest.skip(f"Inception-v4's weights can't be fetched: {error}")
+        pytest.skip(f"{name} can't be fetched: {error}")
+
+
+@pytest.fixture(scope="session")
+def inception_weights():
+    return weights_folder("timm/inception_v4.tf_in1k")  # 171 MB
+
+
+@pytest.fixture(scope="session")
+def resnet_weights():
+    return weights_folder("timm/resnet18.a1_in1k")  # 47 MB

@@ -2,24 +2,27 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import flax.linen as nn
 import jax
 import numpy as np
 
 from gsnhv_jax.mitosis.batches import in_batches
+from gsnhv_jax.mitosis.config import ClassifierKind
+from gsnhv_jax.models.crop_classifiers import CropCNN, CropResNet
 from gsnhv_jax.models.inception import BackboneOutputs, InceptionAdditions
-from gsnhv_jax.models.quartet import Branches, MitoQuartet
-from gsnhv_jax.models.roi_fcn import CropCNN
+from gsnhv_jax.models.quartet import MitoQuartet
 
-PIXEL_CROP = 64
 FEATURE_CROP = 96
 _VIEWS = 8
+_HOPELESS = -2.0  # Log-odds at first sight, under which the other views cannot lift a candidate.
 
 
-def classifier_module(kind: Branches | Literal["pixels"], widths: Sequence[int]) -> nn.Module:
+def classifier_module(kind: ClassifierKind, widths: Sequence[int]) -> nn.Module:
     """The network of a `ClassifierConfig`."""
+    if kind == "resnet":
+        return CropResNet()
     return CropCNN(tuple(widths)) if kind == "pixels" else MitoQuartet(kind)
 
 
@@ -39,15 +42,22 @@ def log_odds(logits: np.ndarray) -> np.ndarray:
 
 
 def judge_pixels(module: nn.Module, members: Sequence[dict], crops: np.ndarray) -> np.ndarray:
-    """Average the eight turns and flips of standardised (N, S, S, 3) crops, shared out among the members."""
-    total = np.zeros(len(crops), np.float32)
-    passes = max(_VIEWS, len(members))
+    """Average the eight turns and flips of standardised (N, S, S, 3) crops, shared out among the members.
+
+    Most candidates are plainly no mitosis, and get only the first view.
+    """
+    odds = log_odds(predict(module, members[0], crops, size=8))
+    hopeful = odds > _HOPELESS
+    if not hopeful.any():
+        return odds
+    chosen, means = crops[hopeful], []
     for index, member in enumerate(members):
-        views = range(index, passes, len(members))
-        turned = [np.rot90(crops[:, :: -1 if view & 4 else 1], view % 4, axes=(1, 2)) for view in views]
-        odds = log_odds(predict(module, member, np.concatenate(turned), size=16))
-        total += odds.reshape(len(views), -1).mean(axis=0)
-    return total / len(members)
+        views = range(index, max(_VIEWS, len(members)), len(members))
+        turned = [np.rot90(chosen[:, :: -1 if view & 4 else 1], view % 4, axes=(1, 2)) for view in views]
+        seen = log_odds(predict(module, member, np.concatenate(turned), size=8))
+        means.append(seen.reshape(len(views), -1).mean(axis=0))
+    odds[hopeful] = np.mean(means, axis=0)
+    return odds
 
 
 def join_features(described: dict, additions: dict | None) -> np.ndarray:

@@ -9,6 +9,9 @@ from gsnhv_jax.mitosis.preprocess import PreprocessConfig
 from gsnhv_jax.mitosis.seagull import SeagullConfig
 from gsnhv_jax.training.config import LoopConfig
 
+ClassifierKind = Literal["resnet", "pixels", "quartet", "cnn", "mlp", "rnn", "gru", "bilstm"]
+INCEPTION = "timm/inception_v4.tf_in1k"
+
 
 @dataclass(frozen=True)
 class MitosisDataConfig:
@@ -68,7 +71,7 @@ class DeepConfig:
     """
 
     enabled: bool = True
-    backbone: str = "timm/inception_v4.tf_in1k"
+    backbone: str = INCEPTION
     auxiliary_weight: float = 0.3
     loop: LoopConfig = LoopConfig(steps=400, batch_size=16, validate_every=200, log_every=100)
 
@@ -78,21 +81,31 @@ class ClassifierConfig:
     """The stage that judges each candidate.
 
     Attributes:
-        kind: "pixels" is a small CNN on the crop, which needs no features. The others take the selected
-            features: the paper's "quartet", or one of the single networks that it is compared with.
+        kind: Two look at the crop and need no features: "resnet", fine-tuned from ImageNet, and "pixels", a
+            small CNN trained from nothing. The others take the selected features: the paper's "quartet", or
+            one of the single networks that it is compared with.
+        pretrained: For "resnet", a ResNet-18: a Hugging Face name, or a folder with timm's weights.
         widths: For "pixels", the channels of each level.
-        augment: For "pixels", changes to the training crops.
+        augment: For "resnet" and "pixels", changes to the training crops.
+        transplant: For those two, the share of crops whose candidate is set among another one's surroundings.
+            With few cases a network otherwise learns which tissue has mitoses, and not what one looks like.
         ensemble: Keep each fold's classifier beside the one trained on all cases, and average them.
         use_roi_score: Let the ROI network's score count towards the final probability.
         loop: Length and optimiser.
     """
 
-    kind: Literal["pixels", "quartet", "cnn", "mlp", "rnn", "gru", "bilstm"] = "pixels"
+    kind: ClassifierKind = "pixels"
+    pretrained: str = "timm/resnet18.a1_in1k"
     widths: tuple[int, ...] = (32, 64, 96, 128)
     augment: AugmentConfig = AugmentConfig(zoom=0.2, stretch=0.1, stain=0.7, degrade=0.08, blank=0.03)
+    transplant: float = 0.0
     ensemble: bool = False
     use_roi_score: bool = False
     loop: LoopConfig = LoopConfig(steps=2000, batch_size=32, validate_every=500, log_every=100)
+
+    @property
+    def sees_pixels(self) -> bool:
+        return self.kind in ("resnet", "pixels")
 
 
 @dataclass(frozen=True)
@@ -132,5 +145,5 @@ class MitosisConfig:
             raise InputError("folds must be 2 or more, and comparison_folds that or 0")
         if min(self.mpp, self.candidates_per_mm2, self.match_um) <= 0:
             raise InputError("mpp, candidates_per_mm2 and match_um must be above 0")
-        if self.comparison_folds and self.classifier.kind == "pixels":
+        if self.comparison_folds and self.classifier.sees_pixels:
             raise InputError("the comparisons are between classifiers of features; set comparison_folds to 0")

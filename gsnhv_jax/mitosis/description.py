@@ -1,10 +1,10 @@
 """What a saved mitosis detector says about itself, besides its variables."""
 
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal, Self
+from typing import Any, Self
 
+from gsnhv_jax.mitosis.config import ClassifierKind
 from gsnhv_jax.mitosis.preprocess import PreprocessConfig
-from gsnhv_jax.models.quartet import Branches
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class MitosisDescription:
         roi_widths: The ROI network's shape; empty where candidates are blobs of hematoxylin.
         candidate_threshold: The score from which a peak is a candidate.
         classifier: The kind of the second stage.
-        classifier_widths: Its shape, if it looks at pixels.
+        classifier_widths: Its shape, if it is "pixels".
         backbone: The SHA-256 of the Inception-v4 weights that it needs, which are not in its file; or None.
         weights: Of the classifier's log-odds, the candidate's score and 1, in the final log-odds.
         threshold: The probability from which a candidate is a mitosis.
@@ -28,7 +28,7 @@ class MitosisDescription:
     preprocess: PreprocessConfig
     roi_widths: tuple[int, ...]
     candidate_threshold: float
-    classifier: Branches | Literal["pixels"]
+    classifier: ClassifierKind
     classifier_widths: tuple[int, ...]
     backbone: str | None
     weights: tuple[float, ...]

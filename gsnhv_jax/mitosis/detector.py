@@ -13,18 +13,19 @@ from gsnhv_jax.allocator import reuse_freed_memory
 from gsnhv_jax.errors import InputError
 from gsnhv_jax.formats.images import as_rgb
 from gsnhv_jax.formats.slide import ArraySlide, Slide
-from gsnhv_jax.mitosis.backbone import HUB_NAME, Backbone
+from gsnhv_jax.mitosis.backbone import Backbone
 from gsnhv_jax.mitosis.calibration import probabilities
 from gsnhv_jax.mitosis.candidates import RoiNetwork, cut_crops, find_candidates, fit_to_slide, tile_grid
 from gsnhv_jax.mitosis.classifiers import (
     FEATURE_CROP,
-    PIXEL_CROP,
     classifier_module,
     judge_features,
     judge_pixels,
 )
+from gsnhv_jax.mitosis.config import INCEPTION
 from gsnhv_jax.mitosis.description import MitosisDescription
 from gsnhv_jax.mitosis.preprocess import Preprocessor
+from gsnhv_jax.models.crop_classifiers import CropClassifier
 from gsnhv_jax.models.roi_fcn import RoiFCN
 from gsnhv_jax.models.saved import SavedModel, load_model
 from gsnhv_jax.tiling.grid import Tile
@@ -76,10 +77,10 @@ class MitosisDetector:
         )
         self._classifier = classifier_module(about.classifier, about.classifier_widths)
         self._members = list(jax.device_put(variables["members"]).values())
-        self._backbone = Backbone(str(backbone or HUB_NAME)) if about.backbone else None
+        self._backbone = Backbone(str(backbone or INCEPTION)) if about.backbone else None
         if self._backbone and self._backbone.fingerprint != about.backbone:
             raise InputError(
-                f"{backbone or HUB_NAME}: not the Inception-v4 weights that {model.name} was trained on; "
+                f"{backbone or INCEPTION}: not the Inception-v4 weights that {model.name} was trained on; "
                 "give those as --backbone"
             )
 
@@ -109,10 +110,9 @@ class MitosisDetector:
 
     def judge(self, rgb: np.ndarray, xy: np.ndarray, preprocessor: Preprocessor) -> np.ndarray:
         """The second stage's (N,) log-odds for N ≥ 1 positions in a recoloured image at the model's scale."""
-        if self.description.classifier == "pixels":
-            return judge_pixels(
-                self._classifier, self._members, preprocessor.standardise(cut_crops(rgb, xy, PIXEL_CROP))
-            )
+        if isinstance(self._classifier, CropClassifier):
+            crops = cut_crops(rgb, xy, self._classifier.side)
+            return judge_pixels(self._classifier, self._members, preprocessor.standardise(crops))
 
         from gsnhv_jax.mitosis.features import describe_crops
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import flax.linen as nn
@@ -12,16 +13,20 @@ import optax
 
 from gsnhv_jax.data.augment import AugmentConfig, degrade, random_blank, random_linear_map, restain, warp
 from gsnhv_jax.mitosis.candidates import STRIDE
-from gsnhv_jax.mitosis.classifiers import PIXEL_CROP, log_odds, predict
-from gsnhv_jax.mitosis.config import RoiConfig
+from gsnhv_jax.mitosis.classifiers import log_odds, predict
+from gsnhv_jax.mitosis.config import ClassifierConfig, RoiConfig
 from gsnhv_jax.mitosis.losses import roi_loss
 from gsnhv_jax.mitosis.preprocess import Preprocessor
+from gsnhv_jax.mitosis.timm_weights import resnet_variables
+from gsnhv_jax.models.crop_classifiers import CropClassifier
 from gsnhv_jax.models.inception import BackboneOutputs, InceptionAdditions
 from gsnhv_jax.models.roi_fcn import RoiFCN
 from gsnhv_jax.training.task import Task, Validation, Variables
 
 _POSITIVE_SHARE = 0.4
 _CROP_JITTER = 4  # Pixels, the same for both classes, so that centring tells nothing.
+_TRANSPLANT_RADIUS = (15, 22)  # Pixels: about a dividing cell.
+_TRANSPLANT_FEATHER = 6
 Loss = tuple[jax.Array, dict[str, jax.Array], Variables]
 
 
@@ -123,27 +128,41 @@ class RoiTask(Task):
 
 
 class PixelTask(Task):
-    """Whether the candidate at the centre of an augmented crop is a mitosis."""
+    """Whether the candidate at the centre of an augmented crop is a mitosis.
+
+    `pretrained` is the file of ImageNet weights that a ResNet starts from.
+    """
 
     def __init__(
         self,
-        module: nn.Module,
-        augment: AugmentConfig,
+        module: CropClassifier,
+        config: ClassifierConfig,
         frames: Sequence[PreparedFrame],
         spots: Spots,
         rows: np.ndarray,
+        pretrained: Path | None = None,
     ) -> None:
-        self.module, self.augment, self.frames, self.spots = module, augment, frames, spots
-        self.sampler = Sampler(frames, spots, rows)
+        self.module, self.config, self.frames, self.spots = module, config, frames, spots
+        self.sampler, self.pretrained = Sampler(frames, spots, rows), pretrained
 
     def init(self, key: jax.Array) -> Variables:
-        return _initial(self.module, key, np.zeros((1, PIXEL_CROP, PIXEL_CROP, 3), np.float32))
+        fresh = _initial(self.module, key, np.zeros((1, self.module.side, self.module.side, 3), np.float32))
+        return resnet_variables(self.pretrained, fresh) if self.pretrained else fresh
 
     def example(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        row = self.sampler(rng)
+        pixels, label = self._crop(rng)
+        if rng.random() < self.config.transplant:
+            offsets = np.arange(self.module.side) - (self.module.side - 1) / 2
+            inside = rng.uniform(*_TRANSPLANT_RADIUS) - np.hypot(offsets, offsets[:, None])
+            kept = np.clip(inside / _TRANSPLANT_FEATHER + 0.5, 0, 1).astype(np.float32)[..., None]
+            pixels = kept * pixels + (1 - kept) * self._crop(rng)[0]
+        return {"pixels": pixels, "label": label}
+
+    def _crop(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        row, side = self.sampler(rng), self.module.side
         centre = self.spots.xy[row] + rng.uniform(-_CROP_JITTER, _CROP_JITTER, 2)
-        pixels, _, shows = self.frames[self.spots.frame[row]].patch(centre, PIXEL_CROP, rng, self.augment)
-        return {"pixels": pixels, "label": self.spots.label[row] & shows[PIXEL_CROP // 2, PIXEL_CROP // 2]}
+        pixels, _, shows = self.frames[self.spots.frame[row]].patch(centre, side, rng, self.config.augment)
+        return pixels, self.spots.label[row] & shows[side // 2, side // 2]
 
     def loss(self, variables: Variables, batch: dict, step: jax.Array, key: jax.Array, phase: Any) -> Loss:
         logits, updated = self.module.apply(

@@ -8,7 +8,7 @@ import json
 import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,6 @@ from gsnhv_jax.mitosis.calibration import split_cases
 from gsnhv_jax.mitosis.candidates import Candidates, RoiNetwork, cut_crops, find_candidates, tile_grid
 from gsnhv_jax.mitosis.classifiers import (
     FEATURE_CROP,
-    PIXEL_CROP,
     classifier_module,
     join_features,
     judge_features,
@@ -43,10 +42,12 @@ from gsnhv_jax.mitosis.tasks import (
     Sampler,
     Spots,
 )
+from gsnhv_jax.mitosis.timm_weights import locate_weights
+from gsnhv_jax.models.crop_classifiers import CropClassifier
 from gsnhv_jax.models.inception import BackboneOutputs
 from gsnhv_jax.models.roi_fcn import RoiFCN
 from gsnhv_jax.models.saved import load_model, save_model
-from gsnhv_jax.runs.cohort import Progress
+from gsnhv_jax.progress import Progress
 from gsnhv_jax.runs.mitosis_frames import read_frames, write_frames
 from gsnhv_jax.tiling.boxes import Box
 from gsnhv_jax.tiling.threads import ordered_map
@@ -145,8 +146,14 @@ class Stages:
     @cached_property
     def backbone(self) -> Backbone | None:
         """The frozen Inception-v4, if this detector uses it."""
-        wanted = self.config.deep.enabled and self.config.classifier.kind != "pixels"
+        wanted = self.config.deep.enabled and not self.config.classifier.sees_pixels
         return Backbone(self.config.deep.backbone) if wanted else None
+
+    @cached_property
+    def pretrained(self) -> Path | None:
+        """The file of ImageNet weights that the classifier starts from, if it does."""
+        config = self.config.classifier
+        return locate_weights(config.pretrained) if config.kind == "resnet" else None
 
     @cached_property
     def described(self) -> dict:
@@ -170,18 +177,13 @@ class Stages:
                 "or raise roi.loop.steps and candidates_per_mm2"
             )
         fitted_on = [sorted(cases), config.match_um]
-        settings = [config.classifier.kind, config.classifier.loop]
-        if config.classifier.kind == "pixels":
-            task = PixelTask(self.module, config.classifier.augment, self.frames, spots, rows)
-            key = [
-                *self._candidates_key,
-                *fitted_on,
-                *settings,
-                config.classifier.widths,
-                config.classifier.augment,
-            ]
+        if isinstance(self.module, CropClassifier):
+            task = PixelTask(self.module, config.classifier, self.frames, spots, rows, self.pretrained)
+            trained = replace(config.classifier, ensemble=False, use_roi_score=False)  # These come later.
             return self._stored(
-                "classifier", key, lambda out: self._fit("classifier", task, config.classifier.loop, out)
+                "classifier",
+                [*self._candidates_key, *fitted_on, trained],
+                lambda out: self._fit("classifier", task, config.classifier.loop, out),
             )
 
         stopping = spots.frame[rows] % _STOPPING_FRAMES == _STOPPING_FRAMES - 1
@@ -206,7 +208,7 @@ class Stages:
         )
         member["classifier"] = self._stored(
             "classifier",
-            [*key, *settings],
+            [*key, config.classifier.kind, config.classifier.loop],
             lambda out: self._fit("classifier", last, config.classifier.loop, out),
         )
         return member
@@ -216,9 +218,9 @@ class Stages:
         members, rows = [self.classifier(self.cases - held)], self.rows(self.candidates, held)
         if not len(rows):
             return rows, np.empty(0)
-        if self.config.classifier.kind == "pixels":
-            odds = [judge_pixels(self.module, members, pixels) for _, pixels in self._crops(rows, PIXEL_CROP)]
-            return rows, np.concatenate(odds)
+        if isinstance(self.module, CropClassifier):
+            crops = self._crops(rows, self.module.side)
+            return rows, np.concatenate([judge_pixels(self.module, members, pixels) for _, pixels in crops])
         return rows, judge_features(
             self.module, members, jax.tree.map(lambda array: array[rows], self.described)
         )

@@ -17,7 +17,7 @@ from gsnhv_jax.mitosis.description import MitosisDescription
 from gsnhv_jax.mitosis.detector import Mitoses, MitosisDetector, MitosisScan
 from gsnhv_jax.mitosis.metrics import MATCH_RADIUS_UM, ScoredFrame, score_frames
 from gsnhv_jax.models.saved import MODEL_FILE, save_model
-from gsnhv_jax.runs.cohort import Progress
+from gsnhv_jax.progress import Progress
 from gsnhv_jax.runs.mitosis_frames import open_frame
 from gsnhv_jax.runs.mitosis_stages import Stages
 from gsnhv_jax.runs.mitosis_validation import CrossValidation, comparisons, cross_validate
@@ -55,7 +55,8 @@ def train_mitosis(
     # The frames' content stands for their place, and more comparisons change nothing that is there.
     del settings["data"]["path"], settings["comparison_folds"]
     stages = Stages(config, data.train, out / "stages", progress)
-    _ = stages.backbone  # Weights that can't be had should stop the run before it has cost anything.
+    # Weights that can't be had should stop the run before it has cost anything.
+    _ = stages.backbone, stages.pretrained
 
     with claim_run(out, settings | {"training_frames": _digest(data.train)}):
         tell(f"Cross-validating on {len(stages.split(config.folds))} groups of cases")

@@ -1,11 +1,14 @@
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import pytest
 
 from gsnhv_jax.data.augment import AugmentConfig
-from gsnhv_jax.mitosis.config import RoiConfig
+from gsnhv_jax.mitosis.config import ClassifierConfig, RoiConfig
 from gsnhv_jax.mitosis.preprocess import Preprocessor
-from gsnhv_jax.mitosis.tasks import PreparedFrame, RoiTask, Sampler, Spots
+from gsnhv_jax.mitosis.tasks import PixelTask, PreparedFrame, RoiTask, Sampler, Spots
+from gsnhv_jax.models.crop_classifiers import CropResNet
 
 MITOSIS = np.array([[100.5, 80.5]])
 
@@ -24,6 +27,20 @@ def test_the_target_disc_follows_the_mitosis_through_augmentation():
         example = task.example(np.random.default_rng(seed))
         dark = np.argwhere(example["pixels"][..., 0] < -1.5).mean(axis=0) + 0.5
         np.testing.assert_allclose((np.argwhere(example["discs"]).mean(axis=0) + 0.5) * 4, dark, atol=1.2)
+
+
+@pytest.mark.parametrize(("transplant", "share"), [(0, 0), (1, 2 * 0.4 * 0.6)])
+def test_a_transplanted_candidate_keeps_its_label_among_other_surroundings(transplant, share):
+    """Mitoses lie in a black frame and are drawn four times in ten; the rest lie in a white one."""
+    frames = [replace(frame(), rgb=np.full((200, 200, 3), level, np.uint8)) for level in (0, 255)]
+    spots = Spots(np.arange(2), np.repeat(MITOSIS, 2, axis=0), np.array([True, False]), np.zeros(2))
+    config = ClassifierConfig(augment=AugmentConfig(stain=0, degrade=0, blank=0), transplant=transplant)
+    task = PixelTask(CropResNet(), config, frames, spots, np.arange(2))
+    examples = [task.example(np.random.default_rng(seed)) for seed in range(300)]
+    dark = np.array([example["pixels"][..., 0] < 0 for example in examples])
+    labels = np.array([example["label"] for example in examples])
+    assert (dark[:, 12:28, 12:28] == labels[:, None, None]).all()
+    assert (dark[:, 0, 0] != labels).mean() == pytest.approx(share, abs=0.08)
 
 
 def test_the_sampler_keeps_to_its_rows_and_favours_mitoses_hard_negatives_and_small_cases():

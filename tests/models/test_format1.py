@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gsnhv_jax import Segmenter
+from gsnhv_jax import MitosisDetector, Segmenter
 from gsnhv_jax.cli.main import main
 from gsnhv_jax.data.synthetic import generate_tissue
 from gsnhv_jax.nuclei.metrics import segmentation_scores
@@ -24,6 +24,13 @@ def test_the_stored_model_gives_the_maps_that_it_gave_and_finds_nuclei():
         np.testing.assert_allclose(getattr(now, name), then[name], atol=1e-3)
     rgb, labels, _ = generate_tissue(256, 1000)
     assert segmentation_scores(labels, Segmenter.load(RUN)(rgb, mpp=0.25).labels)["pq"] > 0.5
+
+
+def test_the_stored_mitosis_detector_gives_the_candidates_that_it_gave():
+    detector = MitosisDetector.load(FIXTURES / "format1" / "mitosis.safetensors")
+    found = detector(np.load(FIXTURES / "format1" / "maps.npz")["rgb"], 0.4546, threshold=0)
+    assert found.points.tolist() == [[18, 10], [42, 30]]
+    np.testing.assert_allclose(found.probabilities, [0.01234178, 0.0112365], rtol=1e-3)
 
 
 def test_the_stored_run_resumes_from_its_checkpoint(tmp_path):
