@@ -13,7 +13,8 @@ import numpy as np
 from gsnhv_jax import __version__
 from gsnhv_jax.formats.inputs import Source
 from gsnhv_jax.formats.slides import open_slide
-from gsnhv_jax.runs.cohort import Outcome, Progress
+from gsnhv_jax.progress import Progress
+from gsnhv_jax.runs.cohort import Outcome
 from gsnhv_jax.runs.mitosis_results import FILE_NAMES, SUMMARY_NAME, write_mitoses, write_mitosis_cohort
 from gsnhv_jax.runs.slide_job import SlideJob, absolute_if_file, describe, find_roi, roi_digest
 from gsnhv_jax.runs.workspace import open_workspace
@@ -55,6 +56,7 @@ class MitosesJob(SlideJob):
 
     backbone: str | Path | None
 
+    SUMMARY_NAME = SUMMARY_NAME
     COHORT_NAME = "mitoses-cohort.csv"
     COHORT_HEADER = b"hotspot_count"
 

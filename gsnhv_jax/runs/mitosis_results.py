@@ -63,11 +63,16 @@ def write_mitosis_cohort(path: Path, summaries: Iterable[Mapping[str, Any]]) -> 
     """Write one CSV row for each summary, and after it one for each of its regions."""
     figures = ["area_mm2", "count", "density_per_mm2", "hotspot_count"]
     rows = [
-        [summary["input"], part.get("name"), *(part.get(key) for key in figures)]
+        [
+            summary["input"],
+            part.get("name"),
+            *(part.get(key) for key in figures),
+            summary["model"]["fingerprint"],
+        ]
         for summary in summaries
         for part in (summary, *summary["regions"])
     ]
-    write_csv(path, ["input", "region", *figures], rows)
+    write_csv(path, ["input", "region", *figures, "model"], rows)
 
 
 def _figures(count: int, area_mm2: float) -> dict[str, Any]:

@@ -12,7 +12,8 @@ from gsnhv_jax.errors import InputError
 from gsnhv_jax.formats.inputs import Source
 from gsnhv_jax.formats.slide import ArraySlide
 from gsnhv_jax.formats.slides import open_slide
-from gsnhv_jax.runs.cohort import Outcome, Progress
+from gsnhv_jax.progress import Progress
+from gsnhv_jax.runs.cohort import Outcome
 from gsnhv_jax.runs.result_files import DEFAULT_FORMATS, FILE_NAMES, SUMMARY_NAME, Format
 from gsnhv_jax.runs.slide_job import SlideJob, describe, find_roi, roi_digest
 from gsnhv_jax.runs.workspace import open_workspace
@@ -76,6 +77,7 @@ class SegmentJob(SlideJob):
     tta: bool
     formats: tuple[Format, ...]
 
+    SUMMARY_NAME = SUMMARY_NAME
     COHORT_NAME = "cohort.csv"
     COHORT_HEADER = b"input,region,area_mm2,"
 

@@ -1,6 +1,7 @@
 """What the jobs over slides share: their settings, their run over a cohort, and a slide's description."""
 
 import hashlib
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,16 +13,17 @@ import cv2
 from gsnhv_jax.errors import InputError
 from gsnhv_jax.formats.inputs import Source
 from gsnhv_jax.formats.slide import Slide, check_mpp
+from gsnhv_jax.progress import Progress
 from gsnhv_jax.runs.analysis import Analysis
 from gsnhv_jax.runs.cohort import (
     Outcome,
-    Progress,
     as_paths,
     collect,
     find_inputs,
     raise_failures,
     run_cohort,
 )
+from gsnhv_jax.runs.workspace import results_in
 from gsnhv_jax.tiling.tissue import THUMBNAIL_SIDE, Coverage
 
 
@@ -35,6 +37,7 @@ class SlideJob(ABC):
     roi: Path | None
     overwrite: bool
 
+    SUMMARY_NAME: ClassVar[str]
     COHORT_NAME: ClassVar[str]
     COHORT_HEADER: ClassVar[bytes]  # Part of the first line, which tells our file from one of the user's.
 
@@ -61,13 +64,9 @@ class SlideJob(ABC):
         if self.mpp is not None:
             check_mpp(self.mpp, str(paths[0]))
         check_roi(self.roi, sources)
-        cohort = self.out / self.COHORT_NAME if len(paths) > 1 or paths[0].is_dir() else None
-        if (
-            cohort
-            and cohort.exists()
-            and not self.overwrite
-            and self.COHORT_HEADER not in cohort.read_bytes()[:100]
-        ):
+        cohort, several = self.out / self.COHORT_NAME, len(paths) > 1 or paths[0].is_dir()
+        ours = cohort.is_file() and self.COHORT_HEADER in cohort.read_bytes()[:100]
+        if several and cohort.exists() and not (ours or self.overwrite):
             raise InputError(f"{cohort} was not written by gsnhv; move it, or choose another --out")
 
         job = self
@@ -80,9 +79,21 @@ class SlideJob(ABC):
             run_cohort(job, sources, scheduler=scheduler, progress=progress), sources, on_outcome
         )
         summaries = [outcome.summary for outcome in outcomes if outcome.summary]
-        if summaries and cohort:
-            self.write_cohort(cohort, summaries)
+        if summaries and (several or ours):
+            done = {outcome.source.name for outcome in outcomes if outcome.summary}
+            self.write_cohort(cohort, self._earlier_summaries(done) + summaries)
         raise_failures(outcomes, told=on_outcome is not None)
+        return summaries
+
+    def _earlier_summaries(self, done: set[str]) -> list[dict[str, Any]]:
+        """Those that other calls left in `out`, so that a second batch does not drop the first one's rows."""
+        summaries = []
+        for path in sorted(self.out.glob(f"*/{self.SUMMARY_NAME}")):
+            if path.parent.name not in done and path.name in results_in(path.parent):
+                try:
+                    summaries.append(json.loads(path.read_bytes()))
+                except ValueError:
+                    raise InputError(f"{path}: damaged; delete it and run its input again") from None
         return summaries
 
 

@@ -58,7 +58,7 @@ def write_cohort(path: Path, summaries: Iterable[Mapping[str, Any]]) -> None:
             record |= {key: figures[key] for key in ("area_mm2", "count", "density_per_mm2")}
             for name, values in figures["classes"].items():
                 record |= {f"{key}_{name}": value for key, value in values.items()}
-            records.append(record)
+            records.append(record | {"model": summary["model"]["fingerprint"]})
     columns = list(dict.fromkeys(key for record in records for key in record))
     write_csv(path, columns, ([record.get(key) for key in columns] for record in records))
 

@@ -1,5 +1,6 @@
 """The job from files to files, with the bundled model and tiles small enough for a dozen to a slide."""
 
+import csv
 import errno
 import json
 import os
@@ -174,6 +175,19 @@ def test_a_user_s_files_are_not_written_over(tmp_path):
     with pytest.raises(InputError, match=r"cohort\.csv"):
         segment(tmp_path, tmp_path, mpp=0.25)
     assert (tmp_path / "a/overlay.png").read_bytes() == image.read_bytes()
+
+
+def test_the_cohort_keeps_earlier_batches_and_follows_later_changes(tmp_path):
+    def counts():
+        with (tmp_path / "out/cohort.csv").open(newline="") as file:
+            return {row["input"]: int(row["count"]) for row in csv.DictReader(file)}
+
+    for name in ("monday/a.png", "tuesday/b.png"):
+        (summary,) = segment(write_image(tmp_path / name).parent, tmp_path / "out", mpp=0.25)
+    assert counts() == {"a.png": summary["count"], "b.png": summary["count"]}
+    glass = write_image(tmp_path / "monday/a.png", np.full_like(SMALL, 255))
+    segment(glass, tmp_path / "out", mpp=0.25, overwrite=True)
+    assert counts()["a.png"] == 0 < counts()["b.png"]
 
 
 def test_a_second_writer_is_turned_away(tmp_path):

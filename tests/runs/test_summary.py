@@ -61,14 +61,18 @@ def test_no_tissue_has_no_density():
 
 def test_the_cohort_has_a_row_for_each_input_and_region(tmp_path):
     first = summary_of([NUCLEI], name="=A1.svs", regions=[("+core", shapely.box(0, 0, 200, 200))])
-    write_cohort(tmp_path / "cohort.csv", [first, summary_of([], area_mm2=0)])
+    summaries = [
+        first | {"model": {"fingerprint": "ab"}},
+        summary_of([], area_mm2=0) | {"model": {"fingerprint": "cd"}},
+    ]
+    write_cohort(tmp_path / "cohort.csv", summaries)
     with (tmp_path / "cohort.csv").open(newline="") as file:
         rows = [
-            [row[key] for key in ("input", "region", "count", "count_b", "density_per_mm2_a")]
+            [row[key] for key in ("input", "region", "count", "count_b", "density_per_mm2_a", "model")]
             for row in csv.DictReader(file)
         ]
     assert rows == [
-        ["'=A1.svs", "", "4", "1", "6.0"],
-        ["'=A1.svs", "'+core", "1", "0", "100.0"],
-        ["slide.svs", "", "0", "0", ""],
+        ["'=A1.svs", "", "4", "1", "6.0", "ab"],
+        ["'=A1.svs", "'+core", "1", "0", "100.0", "ab"],
+        ["slide.svs", "", "0", "0", "", "cd"],
     ]
