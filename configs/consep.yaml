@@ -1,10 +1,10 @@
-# The compact model on CoNSeP alone, for the paper's Tables 5 and 6.
+# The compact model on CoNSeP alone, for the paper's Tables 5 and 6. Cost and scores: docs/papers.md.
+# It learns all seven classes, whose probabilities add up to the paper's three or to HoVer-Net's four.
 #   python train.py --config configs/consep.yaml --data.path DATA/consep --out RUN
-#   python evaluate.py --model RUN --data.path DATA/consep --out RUN-scores
-# Not yet run to the end, so it has no score.
-steps: 30000
-validate_every: 3000
-average_decay: 0.999
-fade: [0.02, 0.06]
-optimizer: {warmup: 0.004}
-data: {classes: paper}
+#   python evaluate.py --model RUN --data.path DATA/consep --out RUN-scores    # also with --data.classes hovernet
+steps: 8000
+seed: 4 # The same validation images as the bundled model's.
+validate_every: 2000
+fade: [0.075, 0.225]
+optimizer: {warmup: 0.0125}
+data: {classes: all, validation: 0.12}

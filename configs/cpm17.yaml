@@ -1,10 +1,9 @@
 # The compact model on CPM-17, for the paper's Table 5.
 #   python train.py --config configs/cpm17.yaml --data.path DATA/cpm17 --out RUN
 #   python evaluate.py --model RUN --data.path DATA/cpm17 --out RUN-scores
-# Not yet run to the end, so it has no score.
-steps: 30000
-validate_every: 3000
-average_decay: 0.999
-fade: [0.02, 0.06]
-optimizer: {warmup: 0.004}
+# We have no copy of CPM-17, so it has no score.
+steps: 8000
+validate_every: 2000
+fade: [0.075, 0.225]
+optimizer: {warmup: 0.0125}
 data: {classes: none}

@@ -6,13 +6,17 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
-from gsnhv_jax.cli.train import parse_recipe, recipe_parser, tune_cpu_dispatch
+from gsnhv_jax.cli.settings import parse_settings, settings_parser
+from gsnhv_jax.cli.train import tune_cpu_dispatch
 from gsnhv_jax.formats.atomic import write_json
+from gsnhv_jax.nuclei.recipe import NucleiRecipe
 
 
 def main(argv: list[str]) -> int:
     """Print the throughput of a config's network, and the stages of a real run."""
-    parser = recipe_parser("benchmark", "Measure jitted throughput on this machine, compile time apart.")
+    parser = settings_parser(
+        NucleiRecipe, "benchmark", "Measure jitted throughput on this machine, compile time apart."
+    )
     parser.add_argument("--window", type=int, default=640, help="side of the inference tile, in pixels")
     parser.add_argument("--seconds", type=float, default=3.0, help="time to spend on each figure")
     parser.add_argument(
@@ -20,7 +24,7 @@ def main(argv: list[str]) -> int:
     )
     parser.add_argument("--image_mpp", type=float | None, help="its µm per pixel, if it states none")
     parser.add_argument("--json", type=Path | None, help="also write the figures to this file")
-    arguments, recipe = parse_recipe(parser, argv)
+    arguments, recipe = parse_settings(NucleiRecipe, parser, argv)
 
     from gsnhv_jax.data.demo import SAMPLE_MPP, SAMPLE_PATH
     from gsnhv_jax.nuclei.network import NucleiNetwork

@@ -56,12 +56,6 @@ def run_on_slides(job: Callable[..., Any], found: str, inputs: list[str], out: s
         if (stated := summary.get("stated_mpp")) and abs(stated / summary["mpp"] - 1) > 0.05:
             messages.print(f"  note: --mpp overrode the {stated:g} µm per pixel that the file states")
 
-    with progress_bar() as draw:
-        job(
-            inputs,
-            out,
-            progress=lambda stage, *done: draw(printable(stage), *done),
-            on_outcome=tell,
-            **options,
-        )
+    with progress_bar() as progress:
+        job(inputs, out, progress=progress, on_outcome=tell, **options)
     return 0

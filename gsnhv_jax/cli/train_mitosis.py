@@ -1,42 +1,29 @@
 """`gsnhv train` for a config that says `job: mitosis`."""
 
-from dataclasses import fields
 from pathlib import Path
 
-from jsonargparse import ArgumentParser
-
+from gsnhv_jax.cli.progress import progress_bar, tell
+from gsnhv_jax.cli.settings import parse_settings, settings_parser
 from gsnhv_jax.mitosis.config import MitosisConfig
 
 
 def main(argv: list[str]) -> int:
     """Train a mitosis detector, and print its scores."""
-    parser = ArgumentParser(
-        prog="gsnhv train", description="Train a mitosis detector. Run it again to resume."
-    )
-    parser.add_argument("--config", action="config", help="a YAML file of any of these options")
+    parser = settings_parser(MitosisConfig, "train", "Train a mitosis detector. Run it again to resume.")
     parser.add_argument("--out", type=Path, required=True, help="the run's folder")
     parser.add_argument(
         "--test", type=bool, default=True, help="score the test cases; false while choosing settings"
     )
-    parser.add_class_arguments(MitosisConfig)
-    arguments = parser.instantiate(parser.parse_args(argv))
-    config = MitosisConfig(**{field.name: arguments[field.name] for field in fields(MitosisConfig)})
+    arguments, config = parse_settings(MitosisConfig, parser, argv)
 
-    import jax
-
-    from gsnhv_jax.cli.progress import messages, progress_bar
     from gsnhv_jax.runs.train_mitosis import train_mitosis
     from gsnhv_jax.tiling.compile_cache import enable_compile_cache
 
-    # Dispatched from the main thread, the step's scratch memory is reused: see `reuse_freed_memory`.
-    jax.config.update("jax_cpu_enable_async_dispatch", False)
     enable_compile_cache()
     with progress_bar() as progress:
-        metrics = train_mitosis(
-            config, arguments.out, test=arguments.test, progress=progress, tell=messages.print
-        )
+        metrics = train_mitosis(config, arguments.out, test=arguments.test, progress=progress, tell=tell)
     _print_scores(metrics)
-    messages.print(f"Saved in {arguments.out}")
+    tell(f"Saved in {arguments.out}")
     return 0
 
 

@@ -1,6 +1,6 @@
 """Turns a folder of images and labels into a data set, and splits off validation images."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import compress
@@ -17,6 +17,7 @@ from gsnhv_jax.data.samples import Dataset, LabelledImage, Sample
 from gsnhv_jax.errors import InputError
 from gsnhv_jax.formats.labels import compact_ids
 from gsnhv_jax.formats.slide import check_mpp
+from gsnhv_jax.progress import Progress
 
 MOST_CLASSES = 64
 TFDS_PREFIX = "tfds:"
@@ -28,7 +29,7 @@ def load_dataset(
     *,
     mpp: float | None = None,
     classes: str = "paper",
-    progress: Callable[[str, int, int], None] | None = None,
+    progress: Progress | None = None,
 ) -> Dataset:
     """Find the labelled images in a folder. Their pixels are read later, one sample at a time.
 
@@ -75,9 +76,7 @@ def split_validation(
     return list(compress(samples, ~chosen)), list(compress(samples, chosen))
 
 
-def _load_pairs(
-    root: Path, mpp: float | None, scheme: tuple[str, ...], progress: Callable[[str, int, int], None] | None
-) -> Dataset:
+def _load_pairs(root: Path, mpp: float | None, scheme: tuple[str, ...], progress: Progress | None) -> Dataset:
     pairs, unpaired = pair_images(root)
     if not pairs:
         found = ", ".join(str(file.relative_to(root)) for file in unpaired[:1] + unpaired[1:][-1:])

@@ -1,7 +1,7 @@
 """Scoring a network on held-out images, and tuning its thresholds there."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import chain, pairwise, product, starmap
@@ -16,6 +16,7 @@ from gsnhv_jax.formats.overlay import draw_outlines
 from gsnhv_jax.nuclei.metrics import score_image, summarise
 from gsnhv_jax.nuclei.network import NucleiNetwork
 from gsnhv_jax.nuclei.postprocess import TileMaps, WatershedConfig, class_probabilities, label_nuclei
+from gsnhv_jax.progress import Progress
 
 _MAX_SIDE = 1024
 _MAX_PIXELS = 20_000_000  # For each set: the maps of all its images are held at once while tuning.
@@ -110,9 +111,7 @@ class ValidationSets:
             pictures[name] = np.hstack([true[corner], predicted[corner]])
         return pictures
 
-    def tune(
-        self, network: NucleiNetwork, progress: Callable[[str, int, int], None] | None = None
-    ) -> WatershedConfig:
+    def tune(self, network: NucleiNetwork, progress: Progress | None = None) -> WatershedConfig:
         """The best thresholds, found by moving each in turn up or down for as long as that helps."""
         maps, best = self.predict(network), network.watershed
         unused = (

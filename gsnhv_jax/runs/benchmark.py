@@ -73,7 +73,8 @@ def network_throughput(recipe: NucleiRecipe, *, window: int, budget: float) -> d
         budget: Seconds to spend on each timing.
     """
     reuse_freed_memory()
-    task, _ = make_task(recipe, TrainingData(recipe.data, recipe.seed))
+    start = NucleiNetwork.load(recipe.init) if recipe.init else None
+    task, _ = make_task(recipe, TrainingData(recipe.data, recipe.seed), start)
     variables = task.init(jax.random.key(0))
     peak = matmul_peak(recipe.dtype, budget=budget / 2)
 

@@ -8,7 +8,8 @@ from dataclasses import replace
 
 from gsnhv_jax.errors import InputError
 from gsnhv_jax.formats.inputs import Source
-from gsnhv_jax.runs.cohort import Job, Outcome, Progress, attempt
+from gsnhv_jax.progress import Progress
+from gsnhv_jax.runs.cohort import Job, Outcome, attempt
 
 _ONE_SLIDE_AT_A_TIME = threading.Lock()  # A slide already uses all of a worker's cores and devices.
 

@@ -11,10 +11,10 @@ from typing import Any
 from gsnhv_jax.errors import InputError
 from gsnhv_jax.formats.images import IMAGE_SUFFIXES
 from gsnhv_jax.formats.inputs import Source, find_sources
+from gsnhv_jax.progress import Progress
 from gsnhv_jax.runs.workspace import results_in
 from gsnhv_jax.tiling.threads import ordered_map
 
-Progress = Callable[[str, int, int], None]
 _SMALL_FILE = 4 * 2**20
 
 

@@ -1,6 +1,6 @@
 """Scores a model on labelled images."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -16,10 +16,9 @@ from gsnhv_jax.errors import InputError
 from gsnhv_jax.formats.labels import compact_ids
 from gsnhv_jax.nuclei.metrics import score_image
 from gsnhv_jax.nuclei.segmenter import Segmenter
+from gsnhv_jax.progress import Progress
 from gsnhv_jax.runs.score_report import write_score_report
 from gsnhv_jax.runs.scores import Scores, class_notes
-
-Progress = Callable[[str, int, int], None]
 
 
 class Examiner:

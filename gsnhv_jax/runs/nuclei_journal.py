@@ -11,7 +11,7 @@ import pyarrow as pa
 from gsnhv_jax.nuclei.outlines import Runs
 from gsnhv_jax.nuclei.pieces import Piece
 from gsnhv_jax.nuclei.scan import Scan
-from gsnhv_jax.runs.cohort import Progress
+from gsnhv_jax.progress import Progress
 from gsnhv_jax.runs.journal import Journal
 from gsnhv_jax.tiling.boxes import Box
 from gsnhv_jax.tiling.threads import ordered_map

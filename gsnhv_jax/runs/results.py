@@ -14,6 +14,7 @@ from gsnhv_jax.formats.hovernet import write_hovernet_json, write_hovernet_mat
 from gsnhv_jax.formats.overlay import draw_outlines, write_png
 from gsnhv_jax.formats.tables import class_indices
 from gsnhv_jax.nuclei.measure import nuclei_schema
+from gsnhv_jax.progress import Progress
 from gsnhv_jax.runs.analysis import Analysis
 from gsnhv_jax.runs.result_files import DEFAULT_FORMATS, FILE_NAMES, SUMMARY_NAME, Format
 from gsnhv_jax.runs.summary import summarise_nuclei
@@ -32,7 +33,7 @@ def write_results(
     class_names: Sequence[str],
     formats: Collection[Format] = DEFAULT_FORMATS,
     labels: np.ndarray | None = None,
-    progress: Callable[[str, int, int], None] | None = None,
+    progress: Progress | None = None,
 ) -> dict[str, Any]:
     """Write `formats` into `folder`, each atomically, then `summary.json`, whose content is returned.
 

@@ -1,6 +1,6 @@
 """Scores a folder of predicted label files against a folder of true ones."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -23,6 +23,7 @@ from gsnhv_jax.formats.images import MAX_PIXELS
 from gsnhv_jax.formats.labels import ARRAY_SUFFIXES, Labels, read_label_array
 from gsnhv_jax.formats.slide import check_mpp
 from gsnhv_jax.nuclei.metrics import ImageScore, score_image
+from gsnhv_jax.progress import Progress
 from gsnhv_jax.runs.scores import Scores, class_notes
 from gsnhv_jax.tiling.threads import ordered_map
 
@@ -36,7 +37,7 @@ def score_folders(
     *,
     mpp: float = 0.25,
     classes: str | None = None,
-    progress: Callable[[str, int, int], None] | None = None,
+    progress: Progress | None = None,
 ) -> Scores:
     """Pair label files of any format by stem, and score each pair.
 

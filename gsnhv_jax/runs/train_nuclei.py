@@ -22,6 +22,7 @@ from gsnhv_jax.nuclei.recipe import DataConfig, NucleiRecipe
 from gsnhv_jax.nuclei.segmenter import Segmenter
 from gsnhv_jax.nuclei.task import NucleiTask
 from gsnhv_jax.nuclei.validation import ValidationSets
+from gsnhv_jax.progress import Progress
 from gsnhv_jax.runs.training_report import DataSummary, report_model
 from gsnhv_jax.training.loop import fit
 from gsnhv_jax.training.run_folder import claim_run
@@ -46,7 +47,7 @@ class TrainingData:
         seed: int,
         *,
         known_classes: tuple[str, ...] = (),
-        progress: Callable[[str, int, int], None] | None = None,
+        progress: Progress | None = None,
     ) -> None:
         """`known_classes` are a starting model's. If they include the data's, they and its head are kept."""
         scheme = "paper" if config.classes == "none" else config.classes
@@ -82,10 +83,12 @@ class TrainingData:
 
 
 def make_task(
-    recipe: NucleiRecipe, data: TrainingData, module: nn.Module | None = None
+    recipe: NucleiRecipe,
+    data: TrainingData,
+    start: NucleiNetwork | None = None,
+    module: nn.Module | None = None,
 ) -> tuple[NucleiTask, PatchSampler]:
-    """Read the images and the starting model, and return the task with the sampler that feeds it."""
-    start = NucleiNetwork.load(recipe.init, module=module) if recipe.init else None
+    """Read the images, and return the task with the sampler that feeds it. `start` is to be fine-tuned."""
     mpp = start.mpp if start else recipe.mpp
     sampler = PatchSampler(data.train, side=recipe.patch, mpp=mpp, config=recipe.augment)
     validation = ValidationSets(data.validation, mpp)
@@ -101,7 +104,7 @@ def train_nuclei(
     out: str | Path,
     *,
     module: nn.Module | None = None,
-    progress: Callable[[str, int, int], None] | None = None,
+    progress: Progress | None = None,
     tell: Callable[[str], None] = lambda message: None,
 ) -> NucleiNetwork:
     """Train in the folder `out`, or resume there, and leave the best model in it as `model.safetensors`.
@@ -115,7 +118,8 @@ def train_nuclei(
     """
     out = Path(out)
     reuse_freed_memory()
-    known = NucleiNetwork.load(recipe.init, module=module).description.class_names if recipe.init else ()
+    start = NucleiNetwork.load(recipe.init, module=module) if recipe.init else None
+    known = start.description.class_names if start else ()
     data = TrainingData(recipe.data, recipe.seed, known_classes=known, progress=progress)
     held_out = data.validation.get("main", [])
     summary = DataSummary(
@@ -123,8 +127,8 @@ def train_nuclei(
     )
     if jax.process_index() == 0:
         tell(summary.text())
-    task, sampler = make_task(recipe, data, module)
-    start, validation = task.start, task.validation
+    task, sampler = make_task(recipe, data, start, module)
+    validation = task.validation
     record = {"steps": recipe.steps, "data": data.dataset.name, "init": start and start.fingerprint}
 
     def save(variables: Variables, **changes: object) -> None:

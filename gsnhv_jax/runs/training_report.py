@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +11,7 @@ import numpy as np
 from gsnhv_jax.data.samples import Dataset, LabelledImage, Sample
 from gsnhv_jax.errors import InputError
 from gsnhv_jax.nuclei.segmenter import Segmenter
+from gsnhv_jax.progress import Progress
 from gsnhv_jax.runs.evaluate import Examiner
 from gsnhv_jax.runs.report import Curves, Picture, Section, Table, write_report
 from gsnhv_jax.runs.score_report import REPORT_FILE, class_legend, notes_section, outlined, write_score_report
@@ -38,7 +39,7 @@ class DataSummary:
         dataset: Dataset,
         train: Sequence[Sample],
         validation: Sequence[Sample],
-        progress: Callable[[str, int, int], None] | None = None,
+        progress: Progress | None = None,
     ) -> None:
         self._dataset, self._splits = dataset, {"training": train, "validation": validation}
         samples = [(split, sample) for split, its in self._splits.items() for sample in its]
@@ -117,7 +118,7 @@ def report_model(
     out: Path,
     *,
     start: Segmenter | None = None,
-    progress: Callable[[str, int, int], None] | None = None,
+    progress: Progress | None = None,
 ) -> str:
     """Write a finished run's `report.html` and, given validation images, `metrics.json`. Return a summary.
 

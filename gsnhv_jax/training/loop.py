@@ -12,6 +12,7 @@ from jax.experimental.multihost_utils import broadcast_one_to_all
 from jax.sharding import NamedSharding, PartitionSpec
 
 from gsnhv_jax.errors import InputError
+from gsnhv_jax.progress import Progress
 from gsnhv_jax.training.batches import batches, data_mesh
 from gsnhv_jax.training.checkpoints import Checkpoints
 from gsnhv_jax.training.config import LoopConfig
@@ -25,7 +26,7 @@ def fit(
     task: Task,
     config: LoopConfig,
     out: Path,
-    progress: Callable[[str, int, int], None] | None = None,
+    progress: Progress | None = None,
     on_best: Callable[[Variables], None] | None = None,
 ) -> Variables:
     """Train in the folder `out`, from its checkpoint if it has one. Hold the folder with `claim_run` first.

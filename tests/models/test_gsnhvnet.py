@@ -4,9 +4,10 @@ import jax
 import numpy as np
 import pytest
 
-from gsnhv_jax.cli.train import parse_recipe, recipe_parser
+from gsnhv_jax.cli.settings import parse_settings, settings_parser
 from gsnhv_jax.layers import FixedNorm
 from gsnhv_jax.models import Architecture, GSNHVNet
+from gsnhv_jax.nuclei.recipe import NucleiRecipe
 from gsnhv_jax.runs.train_nuclei import TrainingData, make_task
 
 CONFIGS = Path(__file__).parents[2] / "configs"
@@ -27,7 +28,11 @@ def random_variables(module):
 
 @pytest.mark.parametrize(("name", "published"), [("segmentation", 15.03), ("classification", 32.52)])
 def test_a_paper_size_model_has_its_parameters_and_takes_a_step(name, published):
-    recipe = parse_recipe(recipe_parser("train", ""), ["--config", str(CONFIGS / f"paper_{name}.yaml")])[1]
+    recipe = parse_settings(
+        NucleiRecipe,
+        settings_parser(NucleiRecipe, "train", ""),
+        ["--config", str(CONFIGS / f"paper_{name}.yaml")],
+    )[1]
     task, _ = make_task(recipe, TrainingData(recipe.data, 0))
     variables = random_variables(task.description.module())
     params = variables["params"]

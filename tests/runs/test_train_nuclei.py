@@ -11,11 +11,12 @@ from flax.traverse_util import flatten_dict
 
 from gsnhv_jax import Segmenter
 from gsnhv_jax.cli.main import main
-from gsnhv_jax.cli.train import parse_recipe, recipe_parser
+from gsnhv_jax.cli.settings import parse_settings, settings_parser
 from gsnhv_jax.data.synthetic import generate_tissue
 from gsnhv_jax.layers import SwitchableNorm
 from gsnhv_jax.nuclei.metrics import segmentation_scores
 from gsnhv_jax.nuclei.network import NucleiNetwork
+from gsnhv_jax.nuclei.recipe import NucleiRecipe
 from gsnhv_jax.runs.train_nuclei import TrainingData, make_task
 from gsnhv_jax.training.log import read_log
 from gsnhv_jax.training.optimizer import make_optimizer
@@ -26,7 +27,7 @@ TINY = ["--config", str(ROOT / "tests" / "fixtures" / "tiny.yaml")]
 
 
 def recipe_of(*argv):
-    return parse_recipe(recipe_parser("train", ""), list(argv))[1]
+    return parse_settings(NucleiRecipe, settings_parser(NucleiRecipe, "train", ""), list(argv))[1]
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +64,7 @@ def test_fine_tuning_that_spoils_the_outlines_falls_back_to_the_head_alone(run, 
 
 def test_a_fine_tuned_model_with_worse_outlines_cannot_be_chosen(run):
     recipe = recipe_of(*TINY, "--init", str(run))
-    task, _ = make_task(recipe, TrainingData(recipe.data, 0))
+    task, _ = make_task(recipe, TrainingData(recipe.data, 0), NucleiNetwork.load(run))
     variables = jax.tree.map(np.array, task.start.variables)
     assert task.validate(variables, recipe.steps).score > 0.5
     variables["params"]["nucleus_head"]["bias"] += 6
