@@ -32,7 +32,7 @@ def main(data: Path, model: str = "default") -> None:
     with tempfile.TemporaryDirectory() as folder:
         for test in (frames.test, [_enlarged(frame, Path(folder)) for frame in frames.test]):
             scores = score_detector(detector, test)
-            figures = ", ".join(f"{key} {scores[key]:.3f}" for key in ("f1", "precision", "recall"))
+            figures = ", ".join(f"{key} {scores[key]:.4f}" for key in ("f1", "precision", "recall"))
             print(f"{test[0].mpp} µm/px: {figures}")
 
     images = [read_image(frame.path) for frame in frames.train[:: len(frames.train) // 16][:16]]

@@ -5,9 +5,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from gsnhv_jax.data.stains import STAIN_VECTORS, from_optical_density, optical_density
-
-_UNMIX = np.linalg.inv(STAIN_VECTORS)
+from gsnhv_jax.data.stains import STAIN_VECTORS, UNMIXING, from_optical_density, optical_density
 
 
 @dataclass(frozen=True)
@@ -71,7 +69,7 @@ def restain(rgb: np.ndarray, rng: np.random.Generator, strength: float) -> np.nd
     vectors = STAIN_VECTORS + rng.normal(0, 0.07 * strength, (3, 3))
     saturation = _vary(rng, 0.5 * strength)
     toward_grey = saturation * np.eye(3) + (1 - saturation) / 3
-    density = cv2.transform(optical_density(rgb), (_UNMIX @ amounts @ vectors @ toward_grey).T)
+    density = cv2.transform(optical_density(rgb), (UNMIXING @ amounts @ vectors @ toward_grey).T)
     # The power turns about a typical density of tissue, so that it changes contrast and not darkness.
     typical = 0.6
     density = np.maximum(density / typical, 1e-4) ** np.float32(
@@ -97,9 +95,14 @@ def degrade(rgb: np.ndarray, rng: np.random.Generator, probability: float) -> np
         grain = rng.standard_normal(rgb.shape, np.float32) * np.float32(rng.uniform(1, 7))
         rgb = np.clip(rgb + grain + 0.5, 0, 255).astype(np.uint8)
     if compress:
-        quality = [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(30, 90))]
-        rgb = np.asarray(cv2.imdecode(cv2.imencode(".jpg", rgb[..., ::-1], quality)[1], cv2.IMREAD_COLOR_RGB))
+        rgb = through_jpeg(rgb, int(rng.integers(30, 90)))
     return rgb
+
+
+def through_jpeg(rgb: np.ndarray, quality: int) -> np.ndarray:
+    """(H, W, 3) uint8 as it comes back from a JPEG file."""
+    encoded = cv2.imencode(".jpg", rgb[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, quality])[1]
+    return np.asarray(cv2.imdecode(encoded, cv2.IMREAD_COLOR_RGB))
 
 
 def random_blank(rng: np.random.Generator, side: int) -> tuple[np.ndarray, np.ndarray]:

@@ -6,6 +6,8 @@ from functools import partial
 import cv2
 import numpy as np
 
+from gsnhv_jax.data.augment import through_jpeg
+
 MPP_AT_20X = 0.5
 
 
@@ -28,8 +30,7 @@ def blur(rgb: np.ndarray, mpp: float, *, sigma: float) -> tuple[np.ndarray, floa
 
 def jpeg(rgb: np.ndarray, mpp: float, *, quality: int) -> tuple[np.ndarray, float]:
     """A round trip through JPEG."""
-    encoded = cv2.imencode(".jpg", rgb[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, quality])[1]
-    return np.asarray(cv2.imdecode(encoded, cv2.IMREAD_COLOR))[..., ::-1].copy(), mpp
+    return through_jpeg(rgb, quality), mpp
 
 
 # Each takes (H, W, 3) uint8 RGB with its µm/px, and returns the same.

@@ -49,13 +49,13 @@ def find_parts(image: Path, labels: Path, mpp: float | None) -> tuple[list[Part]
 
     import shapely
 
-    from gsnhv_jax.formats.annotations import read_annotations
+    from gsnhv_jax.formats.annotations import origin_of, read_annotations
     from gsnhv_jax.formats.drawing import sort_shapes
 
     drawn = read_annotations(labels)
     with _open(image, mpp, drawn.mpp) as (slide, mpp):
         frame = Window(0, 0, slide.width, slide.height)
-        drawing = sort_shapes(drawn, mpp, (0, 0) if labels.suffix.lower() == ".xml" else slide.offset)
+        drawing = sort_shapes(drawn, mpp, origin_of(labels, slide.offset))
     if drawing.annotated is None and (
         image.suffix.lower() in SLIDE_SUFFIXES or frame.width * frame.height > LARGEST_WHOLE_IMAGE
     ):

@@ -9,6 +9,9 @@ _VECTORS = np.vstack([_VECTORS, np.cross(*_VECTORS)])
 STAIN_VECTORS = (_VECTORS / np.linalg.norm(_VECTORS, axis=1, keepdims=True)).astype(np.float32)
 """(3, 3): unit RGB densities of hematoxylin, eosin (Ruifrok and Johnston, 2001) and the rest, one a row."""
 
+UNMIXING = np.linalg.inv(STAIN_VECTORS)
+"""(3, 3): RGB densities times this are the amounts of those three."""
+
 DENSITY_OF_LEVEL = -np.log(np.maximum(np.arange(256), 1) / 255).astype(np.float32)
 """(256,): the optical density, in natural-log units, of each 8-bit level."""
 

@@ -76,6 +76,11 @@ def read_annotations(path: Path) -> Annotations:
     return Annotations(shapes, kinds, classes, names, mpp)
 
 
+def origin_of(path: Path, scanned: tuple[int, int]) -> tuple[int, int]:
+    """Where the file's positions count from: QuPath crops a slide to the corner of its `scanned` area."""
+    return (0, 0) if path.suffix.lower() == ".xml" else scanned
+
+
 def read_regions(path: Path) -> list[tuple[str, shapely.Geometry]]:
     """Return the name and outline of each drawn area, less any marked as excluded. Detections are skipped.
 

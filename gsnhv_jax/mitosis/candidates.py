@@ -7,7 +7,7 @@ import cv2
 import jax
 import numpy as np
 
-from gsnhv_jax.data.stains import STAIN_VECTORS, optical_density
+from gsnhv_jax.data.stains import UNMIXING, optical_density
 from gsnhv_jax.mitosis.preprocess import PreprocessConfig, Preprocessor, fit_preprocessor, stained
 from gsnhv_jax.models.roi_fcn import RoiFCN
 from gsnhv_jax.tiling.boxes import Box
@@ -86,7 +86,7 @@ def find_peaks(scores: np.ndarray, threshold: float) -> tuple[np.ndarray, np.nda
 def hematoxylin(rgb: np.ndarray) -> np.ndarray:
     """(..., W, 3) uint8 → (..., W) float32 amounts."""
     density = optical_density(rgb.reshape(-1, *rgb.shape[-2:]))
-    return cv2.transform(density, np.linalg.inv(STAIN_VECTORS)[None, :, 0]).reshape(rgb.shape[:-1])
+    return cv2.transform(density, UNMIXING[None, :, 0]).reshape(rgb.shape[:-1])
 
 
 def blob_scores(rgb: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from gsnhv_jax.data.stains import DENSITY_OF_LEVEL, STAIN_VECTORS
+from gsnhv_jax.data.stains import DENSITY_OF_LEVEL, UNMIXING
 from gsnhv_jax.nuclei.outlines import Outlines, Runs, find_runs
 
 MEASUREMENTS = (
@@ -20,7 +20,7 @@ MEASUREMENTS = (
 )
 
 # (3, 256): what each level of red, green and blue adds to a pixel's hematoxylin, in base-10 optical density.
-_HEMATOXYLIN = np.outer(np.linalg.inv(STAIN_VECTORS)[:, 0], DENSITY_OF_LEVEL / np.log(10))
+_HEMATOXYLIN = np.outer(UNMIXING[:, 0], DENSITY_OF_LEVEL / np.log(10))
 
 
 def nuclei_schema(class_names: Sequence[str]) -> pa.Schema:

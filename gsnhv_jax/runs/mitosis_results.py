@@ -24,7 +24,7 @@ SUMMARY_NAME = "mitoses.json"
 FILE_NAMES = ("mitoses.csv", "mitoses.geojson", "mitoses.html", SUMMARY_NAME)
 GALLERY_LIMIT = 500
 _GALLERY_UM = 40
-_FOUND, _HOTSPOT = (0, 200, 80), (255, 120, 0)
+_FOUND, _HOTSPOT = (255, 215, 0), (0, 110, 255)  # Neither is the green that bounds the tissue.
 
 
 def write_mitoses(folder: Path, analysis: Analysis, found: "Mitoses") -> dict[str, Any]:

@@ -19,7 +19,7 @@ LARGEST_AREA_UM2 = 2000
 _NUCLEUS_RADIUS_UM = 3.5
 _BATCH_ROWS = 8192
 
-Box = tuple[int, int, int, int]  # x, y, width, height in level-0 pixels
+Rectangle = tuple[int, int, int, int]  # x, y, width, height in level-0 pixels
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Field:
     """A box of the slide at full resolution, with its nuclei's (P, 2) outlines in its own pixels."""
 
     title: str
-    box: Box
+    box: Rectangle
     rgb: np.ndarray
     outlines: list[np.ndarray]
     types: np.ndarray
@@ -85,7 +85,7 @@ class Survey:
         rgb.reshape(-1, 3)[drawn] = colours[dots[drawn].astype(int) - 1]
         return rgb
 
-    def choose_fields(self) -> list[tuple[str, Box]]:
+    def choose_fields(self) -> list[tuple[str, Rectangle]]:
         """Up to `FIELD_COUNT` titled boxes that don't overlap: telling ones, then some by chance."""
         size = np.array(self.analysis.size)
         side = np.clip(min(FIELD_UM / self.analysis.mpp, size.max() / 4), *_FIELD_PIXELS)
@@ -124,7 +124,7 @@ class Survey:
                 )
         return chosen
 
-    def read_fields(self, boxes: Sequence[tuple[str, Box]], tables: Iterable[pa.Table]) -> list[Field]:
+    def read_fields(self, boxes: Sequence[tuple[str, Rectangle]], tables: Iterable[pa.Table]) -> list[Field]:
         """The pixels and nuclei of each box, from a second pass over the same `tables`."""
         reach = 50 / self.analysis.mpp  # A nucleus may lean into a box from a centroid outside it.
         outlines: list[list[np.ndarray]] = [[] for _ in boxes]
@@ -145,7 +145,7 @@ class Survey:
             for index, (title, box) in enumerate(boxes)
         ]
 
-    def _read(self, box: Box) -> np.ndarray:
+    def _read(self, box: Rectangle) -> np.ndarray:
         """The box's pixels, grey where they were not analysed so that nuclei there don't look missed."""
         rgb, mask = self.analysis.read(*box), self.analysis.mask
         if mask is None:

@@ -21,11 +21,10 @@ from gsnhv_jax.progress import Progress
 from gsnhv_jax.runs.mitosis_frames import open_frame
 from gsnhv_jax.runs.mitosis_stages import Stages
 from gsnhv_jax.runs.mitosis_validation import CrossValidation, comparisons, cross_validate
+from gsnhv_jax.runs.scores import METRICS_FILE
 from gsnhv_jax.tiling.threads import ordered_map
 from gsnhv_jax.tiling.tissue import Coverage
 from gsnhv_jax.training.run_folder import claim_run
-
-METRICS_FILE = "metrics.json"
 
 
 def train_mitosis(

@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 
 from gsnhv_jax.errors import InputError
-from gsnhv_jax.formats.annotations import read_regions
+from gsnhv_jax.formats.annotations import origin_of, read_regions
 from gsnhv_jax.formats.slide import Slide
 
 
@@ -21,7 +21,7 @@ class DrawnRegions:
     """
 
     def __init__(self, path: Path, slide: Slide) -> None:
-        offset = (0, 0) if path.suffix.lower() == ".xml" else slide.offset
+        offset = origin_of(path, slide.offset)
         outline = shapely.box(0, 0, slide.width, slide.height)
         self.named: list[tuple[str, shapely.Geometry]] = []
         for name, shape in read_regions(path):

@@ -12,6 +12,7 @@ from gsnhv_jax import InputError, MitosisDetector
 from gsnhv_jax.cli.main import main
 from gsnhv_jax.data.augment import AugmentConfig
 from gsnhv_jax.data.mitosis_sets import load_mitosis_set
+from gsnhv_jax.formats.images import read_image
 from gsnhv_jax.mitosis.config import ClassifierConfig, DeepConfig, MitosisConfig, MitosisDataConfig, RoiConfig
 from gsnhv_jax.mitosis.preprocess import PreprocessConfig
 from gsnhv_jax.runs import mitosis_stages
@@ -20,6 +21,7 @@ from gsnhv_jax.runs.train_mitosis import train_mitosis
 from gsnhv_jax.training.config import LoopConfig, OptimizerConfig
 
 PAPER_CONFIG = Path(__file__).parents[2] / "configs" / "quadra_sense.yaml"
+FAST_CONFIG = PAPER_CONFIG.with_name("quadra_sense_fast.yaml")
 PLAIN = AugmentConfig(stain=0, degrade=0, blank=0)  # A hundred steps are too few to learn other stains.
 CASES = ("train/a", "train/b", "test/c")
 
@@ -101,6 +103,32 @@ def test_the_papers_config_runs_through_the_command(frames, inception_weights, t
     assert "case c" in capsys.readouterr().out
     assert json.loads((tmp_path / "run/metrics.json").read_text())["test"]["f1"] > 0.8
     assert MitosisDetector.load(tmp_path / "run", backbone=inception_weights).description.preprocess.macenko
+
+
+def test_the_bundled_recipe_starts_from_imagenet_and_then_needs_no_download(frames, resnet_weights, tmp_path):
+    weights = tmp_path / "resnet"
+    shutil.copytree(resnet_weights, weights)
+    options = {
+        "data.path": frames,
+        "data.mpp": 0.4546,
+        "roi.enabled": False,
+        "candidates_per_mm2": 1000,
+        "classifier.pretrained": weights,
+        "classifier.loop.steps": 30,
+        "classifier.loop.batch_size": 5,
+        "classifier.augment": "{stain: 0, degrade: 0, blank: 0}",
+        "out": tmp_path / "run",
+    }
+    # The config comes last, and the options still win.
+    assert (
+        main(["train", *(f"--{key}={value}" for key, value in options.items()), f"--config={FAST_CONFIG}"])
+        == 0
+    )
+    assert json.loads((tmp_path / "run/metrics.json").read_text())["test"]["f1"] > 0.8
+    shutil.rmtree(weights)
+    assert (
+        len(MitosisDetector.load(tmp_path / "run")(read_image(frames / "test/c/0.png"), 0.4546).points) >= 2
+    )
 
 
 def test_comparisons_change_one_thing_each_and_share_the_other_stages(frames, tmp_path):
