@@ -22,6 +22,9 @@ from gsnhv_jax.nuclei.validation import ValidationSets, mean_pq
 from gsnhv_jax.training.task import Task, Validation, Variables
 
 _TYPING_WEIGHT = 0.25  # Of the mean F_c in a model's score, beside its PQ.
+# How far from the starting weights to the fine-tuned ones a model lies. On a few images, part of the way
+# outlines new ones better than either end.
+_BLENDS = (1.0, 0.5, 0.25)
 
 
 class Phase(NamedTuple):
@@ -29,6 +32,9 @@ class Phase(NamedTuple):
 
     fixed: bool
     head_only: bool
+
+
+_HEAD_ONLY = Phase(fixed=True, head_only=True)
 
 
 class NucleiTask(Task):
@@ -127,9 +133,10 @@ class NucleiTask(Task):
         """Whether these variables outline nuclei exactly as the starting model does."""
         if not self.start:
             return False
-        before, head = flatten_dict(self.start.variables["params"]), Phase(fixed=True, head_only=True)
-        after = flatten_dict(variables["params"]).items()
-        return all(self.trains(path, head) or np.array_equal(before[path], value) for path, value in after)
+        before, after = flatten_dict(self.start.variables["params"]), flatten_dict(variables["params"])
+        return all(
+            self.trains(path, _HEAD_ONLY) or np.array_equal(before[path], after[path]) for path in after
+        )
 
     @cached_property
     def _starting_pq(self) -> float:
@@ -141,6 +148,20 @@ class NucleiTask(Task):
         phase = self.phase(step - 1)
         if not phase.fixed and self.phase(self._recipe.steps - 1).fixed:
             return Validation(None)  # Until the fade ends, the saved model would not be the one in training.
+        if not self.start or phase.head_only:
+            return self._judge(variables, phase)
+        results = [self._judge(self._blended(self.start, variables, share), phase) for share in _BLENDS]
+        return max(results, key=lambda result: -np.inf if result.score is None else result.score)
+
+    def _blended(self, start: NucleiNetwork, variables: Variables, share: float) -> Variables:
+        """The class head may be new, so it stays as trained."""
+        before, blend = flatten_dict(start.variables), flatten_dict(variables)
+        for path, value in blend.items():
+            if not self.trains(path[1:], _HEAD_ONLY):
+                blend[path] = share * value + (1 - share) * before[path]
+        return unflatten_dict(blend)
+
+    def _judge(self, variables: Variables, phase: Phase) -> Validation:
         network = self.network(variables)
         maps = self.validation.predict(network)
         scores = self.validation.score(maps, network.watershed, self.description.class_names)
@@ -158,6 +179,5 @@ class NucleiTask(Task):
         pq = mean_pq(scores)
         score = pq + _TYPING_WEIGHT * sum(typing.values()) / max(len(typing), 1)
         eligible = phase.head_only or pq >= self._starting_pq
-        return Validation(
-            score if eligible else None, scalars | typing, self.validation.pictures(maps, network)
-        )
+        pictures = self.validation.pictures(maps, network)
+        return Validation(score if eligible else None, scalars | typing, pictures, variables)

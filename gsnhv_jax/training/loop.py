@@ -84,7 +84,7 @@ def fit(
                 progress(f"loss {means['loss']:.3f}", done, config.steps)
             if validating:
                 variables = jax.tree.map(np.array, {**state.variables, "params": state.average})
-                score = _validate(task, variables, done, log)
+                score, variables = _validate(task, variables, done, log)
                 if score >= best["score"]:
                     best = {**nothing_yet, "variables": variables, "score": score}
                     if log and on_best and np.isfinite(score):
@@ -107,8 +107,8 @@ def _finite_means(recent: list[dict[str, jax.Array]], step: int, out: Path) -> d
     return means
 
 
-def _validate(task: Task, variables: Variables, step: int, log: RunLog | None) -> np.float32:
-    """The score on every host, from the first one, which alone has a log. No score is minus infinity."""
+def _validate(task: Task, variables: Variables, step: int, log: RunLog | None) -> tuple[Any, Variables]:
+    """The score and its variables, from the first host, which alone has a log. No score is minus infinity."""
     score = np.float32(-np.inf)
     if log:
         result = task.validate(variables, step)
@@ -116,5 +116,5 @@ def _validate(task: Task, variables: Variables, step: int, log: RunLog | None) -
             log.scalars(step, "validation", result.scalars)
         log.images(step, result.images)
         if result.score is not None:
-            score = np.float32(result.score)
-    return np.float32(broadcast_one_to_all(score) if jax.process_count() > 1 else score)
+            score, variables = np.float32(result.score), result.variables or variables
+    return broadcast_one_to_all((score, variables)) if jax.process_count() > 1 else (score, variables)

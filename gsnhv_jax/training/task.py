@@ -20,11 +20,13 @@ class Validation:
         score: Higher is better. None means that this model must not be chosen.
         scalars: Figures for the log.
         images: (H, W, 3) uint8 pictures for TensorBoard and the run's `samples` folder.
+        variables: What was judged and is to be kept, if the task changed the variables that it was given.
     """
 
     score: float | None
     scalars: dict[str, float] = field(default_factory=dict)
     images: dict[str, np.ndarray] = field(default_factory=dict)
+    variables: Variables | None = None
 
 
 class Task(ABC):

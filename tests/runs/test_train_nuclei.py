@@ -67,8 +67,21 @@ def test_a_fine_tuned_model_with_worse_outlines_cannot_be_chosen(run):
     task, _ = make_task(recipe, TrainingData(recipe.data, 0), NucleiNetwork.load(run))
     variables = jax.tree.map(np.array, task.start.variables)
     assert task.validate(variables, recipe.steps).score > 0.5
-    variables["params"]["nucleus_head"]["bias"] += 6
+    variables["params"]["nucleus_head"]["bias"] += 24
     assert task.validate(variables, recipe.steps).score is None
+
+
+def test_fine_tuning_that_overshoots_is_taken_part_of_the_way_back(run):
+    recipe, good = recipe_of(*TINY, "--init", str(run)), NucleiNetwork.load(run)
+
+    def shifted(amount):
+        variables = jax.tree.map(np.array, good.variables)
+        variables["params"]["nucleus_head"]["bias"] += amount
+        return variables
+
+    task, _ = make_task(recipe, TrainingData(recipe.data, 0), NucleiNetwork(good.description, shifted(-12)))
+    kept = task.validate(shifted(12), recipe.steps).variables
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), kept, good.variables)
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
