@@ -16,7 +16,7 @@ from gsnhv_jax.models.quartet import MitoQuartet
 
 FEATURE_CROP = 96
 _VIEWS = 8
-_HOPELESS = -2.0  # Log-odds at first sight, under which the other views cannot lift a candidate.
+_HOPELESS = -2.0  # Log-odds at first sight, too low for the other views to be worth their time.
 
 
 def classifier_module(kind: ClassifierKind, widths: Sequence[int]) -> nn.Module:
