@@ -9,7 +9,12 @@ from gsnhv_jax.nuclei.description import NucleiDescription
 from gsnhv_jax.nuclei.network import NucleiNetwork
 
 TINY = Architecture(
-    stem_width=4, widths=(4,) * 4, blocks=(0,) * 4, decoder_widths=(4,) * 3, dense_blocks=(1, 0)
+    stem_width=4,
+    widths=(4, 4, 4, 4),
+    blocks=(0, 0, 1, 0),
+    decoder_widths=(4, 4, 4),
+    dense_blocks=(1, 0),
+    growth=4,
 )
 
 
