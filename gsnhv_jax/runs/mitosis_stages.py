@@ -8,7 +8,7 @@ import json
 import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -179,10 +179,9 @@ class Stages:
         fitted_on = [sorted(cases), config.match_um]
         if isinstance(self.module, CropClassifier):
             task = PixelTask(self.module, config.classifier, self.frames, spots, rows, self.pretrained)
-            trained = replace(config.classifier, ensemble=False, use_roi_score=False)  # These come later.
             return self._stored(
                 "classifier",
-                [*self._candidates_key, *fitted_on, trained],
+                [*self._candidates_key, *fitted_on, config.classifier],
                 lambda out: self._fit("classifier", task, config.classifier.loop, out),
             )
 
