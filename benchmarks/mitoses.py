@@ -17,8 +17,8 @@ from PIL import Image
 
 from gsnhv_jax import MitosisDetector, Segmenter
 from gsnhv_jax.data.mitosis_sets import MitosisFrame, load_mitosis_set
-from gsnhv_jax.formats.images import read_image
-from gsnhv_jax.runs.train_mitosis import score_detector
+from gsnhv_jax.scoring.mitoses import score_detector
+from gsnhv_jax.slides.images import read_image
 
 
 def main(data: Path, model: str = "default") -> None:

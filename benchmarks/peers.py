@@ -17,9 +17,9 @@ from pathlib import Path
 import numpy as np
 
 from gsnhv_jax import Segmenter
-from gsnhv_jax.formats.images import read_image
 from gsnhv_jax.nuclei.postprocess import class_probabilities, label_nuclei
 from gsnhv_jax.runs.benchmark import median_seconds
+from gsnhv_jax.slides.images import read_image
 
 HERE = Path(__file__).parent
 PEER_PACKAGES = ["torch==2.13.0", "monai", "instanseg-torch", "scikit-image", "scipy"]

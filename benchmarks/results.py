@@ -18,11 +18,11 @@ import pyarrow as pa
 from jsonargparse import auto_cli
 
 from gsnhv_jax.data.datasets import load_dataset
-from gsnhv_jax.formats.wkb import Rings, encode_rings, outer_rings
+from gsnhv_jax.formats.names import FILE_NAMES
+from gsnhv_jax.geometry.wkb import Rings, encode_rings, outer_rings
+from gsnhv_jax.jobs.nuclei_files import write_results
 from gsnhv_jax.nuclei.measure import measure_nuclei
-from gsnhv_jax.runs.analysis import Analysis
-from gsnhv_jax.runs.result_files import FILE_NAMES
-from gsnhv_jax.runs.results import write_results
+from gsnhv_jax.results.analysed import AnalysedSlide
 
 
 def main(data: Path, nuclei: int = 100_000) -> None:
@@ -68,7 +68,9 @@ def main(data: Path, nuclei: int = 100_000) -> None:
 
     rgb, mpp = images[0].rgb, images[0].mpp
     area_mm2 = tiles * (side * mpp / 1000) ** 2
-    analysis = Analysis("slide", (across * side,) * 2, mpp, area_mm2, rgb, lambda _x, _y, w, h: rgb[:h, :w])
+    analysis = AnalysedSlide(
+        "slide", (across * side,) * 2, mpp, area_mm2, rgb, lambda _x, _y, w, h: rgb[:h, :w]
+    )
     print(f"{count:,} nuclei; peak memory before writing {peak_mb():.0f} MB")
     for wanted in ("geojson", "parquet", "geojson.gz", "centroids", "json", "report"):
         with tempfile.TemporaryDirectory() as folder:

@@ -23,7 +23,7 @@ import cv2
 import numpy as np
 import tifffile
 
-from gsnhv_jax.formats.images import read_image, visible_files
+from gsnhv_jax.slides.images import read_image, visible_files
 
 MPP, PATCH, TILE = 0.25, 1000, 256
 # name: patches a side, and the share of the columns that are tissue rather than glass
@@ -102,8 +102,8 @@ def timed(function: Callable, *arguments: object) -> dict[str, float]:
 def measure_warm(tissue: Path, work: Path, out: Path) -> Iterator[tuple[str, dict]]:
     """In this process, once it has loaded the program for every shape."""
     from gsnhv_jax import Segmenter, segment
+    from gsnhv_jax.geometry.boxes import Box
     from gsnhv_jax.nuclei.scan import grid_for
-    from gsnhv_jax.tiling.boxes import Box
 
     segment(work / "image.png", out / "warm-up-here", mpp=MPP)
     segmenter = Segmenter.load()

@@ -7,10 +7,10 @@ from gsnhv_jax.errors import InputError
 
 if TYPE_CHECKING:
     from gsnhv_jax.data.demo import sample_image
+    from gsnhv_jax.jobs.mitoses import detect_mitoses
+    from gsnhv_jax.jobs.nuclei import segment
     from gsnhv_jax.mitosis.detector import MitosisDetector
     from gsnhv_jax.nuclei.segmenter import Segmenter
-    from gsnhv_jax.runs.mitoses import detect_mitoses
-    from gsnhv_jax.runs.segment import segment
 
 __version__ = "0.1.0"
 __all__ = ["InputError", "MitosisDetector", "Segmenter", "detect_mitoses", "sample_image", "segment"]
@@ -19,9 +19,9 @@ __all__ = ["InputError", "MitosisDetector", "Segmenter", "detect_mitoses", "samp
 _HOMES = {
     "MitosisDetector": "gsnhv_jax.mitosis.detector",
     "Segmenter": "gsnhv_jax.nuclei.segmenter",
-    "detect_mitoses": "gsnhv_jax.runs.mitoses",
+    "detect_mitoses": "gsnhv_jax.jobs.mitoses",
     "sample_image": "gsnhv_jax.data.demo",
-    "segment": "gsnhv_jax.runs.segment",
+    "segment": "gsnhv_jax.jobs.nuclei",
 }
 
 

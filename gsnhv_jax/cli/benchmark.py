@@ -6,10 +6,10 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
+from gsnhv_jax.atomic import write_json
 from gsnhv_jax.cli.settings import parse_settings, settings_parser
-from gsnhv_jax.cli.train import tune_cpu_dispatch
-from gsnhv_jax.formats.atomic import write_json
 from gsnhv_jax.nuclei.recipe import NucleiRecipe
+from gsnhv_jax.runtime import tune_cpu_dispatch
 
 
 def main(argv: list[str]) -> int:

@@ -14,7 +14,7 @@ def main(argv: list[str]) -> int:
     options = parser.parse_args(argv)
 
     from gsnhv_jax.data.demo import SAMPLE_MPP, SAMPLE_PATH
-    from gsnhv_jax.runs.segment import segment
+    from gsnhv_jax.jobs.nuclei import segment
 
     return run_on_slides(
         segment, "nuclei", [str(SAMPLE_PATH)], options.out, mpp=SAMPLE_MPP, overwrite=options.overwrite

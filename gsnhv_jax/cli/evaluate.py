@@ -36,8 +36,8 @@ def main(argv: list[str]) -> int:
 
     from gsnhv_jax.cli.progress import progress_bar
     from gsnhv_jax.cli.score_table import print_scores
-    from gsnhv_jax.runs.evaluate import evaluate
-    from gsnhv_jax.tiling.compile_cache import enable_compile_cache
+    from gsnhv_jax.runtime import enable_compile_cache
+    from gsnhv_jax.scoring.evaluate import evaluate
 
     enable_compile_cache()
     with progress_bar() as progress:

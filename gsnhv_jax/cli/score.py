@@ -24,7 +24,7 @@ def main(argv: list[str]) -> int:
 
     from gsnhv_jax.cli.progress import progress_bar
     from gsnhv_jax.cli.score_table import print_scores
-    from gsnhv_jax.runs.score_folders import score_folders
+    from gsnhv_jax.scoring.folders import score_folders
 
     truth, predicted, out = Path(options.truth), Path(options.predicted), Path(options.out)
     with progress_bar() as progress:

@@ -10,7 +10,7 @@ from rich.table import Table
 from gsnhv_jax.cli.progress import messages
 
 if TYPE_CHECKING:
-    from gsnhv_jax.runs.scores import Scores
+    from gsnhv_jax.scoring.scores import Scores
 
 _NEVER_WRAPPED = 10_000  # Columns. A narrow terminal would otherwise cut the figures short.
 

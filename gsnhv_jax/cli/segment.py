@@ -2,7 +2,7 @@
 
 import gsnhv_jax
 from gsnhv_jax.cli.slide_command import run_on_slides, slide_parser
-from gsnhv_jax.runs.result_files import DEFAULT_FORMATS, FILE_NAMES
+from gsnhv_jax.formats.names import DEFAULT_FORMATS, FILE_NAMES
 
 
 def main(argv: list[str]) -> int:

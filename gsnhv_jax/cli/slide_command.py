@@ -12,7 +12,7 @@ from jsonargparse import ArgumentParser
 from gsnhv_jax.cli.printable import printable
 
 if TYPE_CHECKING:
-    from gsnhv_jax.runs.cohort import Outcome
+    from gsnhv_jax.jobs.cohort import Outcome
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 

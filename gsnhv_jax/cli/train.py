@@ -9,7 +9,7 @@ from gsnhv_jax.cli.progress import progress_bar, tell
 from gsnhv_jax.cli.settings import parse_settings, settings_parser, split_configs
 from gsnhv_jax.errors import InputError
 from gsnhv_jax.nuclei.recipe import NucleiRecipe
-from gsnhv_jax.tiling.compile_cache import enable_compile_cache
+from gsnhv_jax.runtime import enable_compile_cache, tune_cpu_dispatch
 
 
 def main(argv: list[str]) -> int:
@@ -45,11 +45,6 @@ def main(argv: list[str]) -> int:
     with progress_bar() as progress:
         train_nuclei(recipe, arguments.out, progress=progress, tell=tell)
     return 0
-
-
-def tune_cpu_dispatch() -> None:
-    """Run CPU programs on the calling thread, where `reuse_freed_memory` can keep a step's large scratch."""
-    jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
 def _job(argv: list[str]) -> str:

@@ -17,7 +17,7 @@ def main(argv: list[str]) -> int:
     arguments, config = parse_settings(MitosisConfig, parser, argv)
 
     from gsnhv_jax.runs.train_mitosis import train_mitosis
-    from gsnhv_jax.tiling.compile_cache import enable_compile_cache
+    from gsnhv_jax.runtime import enable_compile_cache
 
     enable_compile_cache()
     with progress_bar() as progress:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from gsnhv_jax.data.stains import STAIN_VECTORS, UNMIXING, from_optical_density, optical_density
+from gsnhv_jax.slides.stains import STAIN_VECTORS, UNMIXING, from_optical_density, optical_density
 
 
 @dataclass(frozen=True)

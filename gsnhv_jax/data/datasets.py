@@ -8,16 +8,16 @@ from pathlib import Path
 
 import numpy as np
 
-from gsnhv_jax.data.classes import class_mapping, distinct_classes, merged_classes
+from gsnhv_jax.classes import class_mapping, distinct_classes, merged_classes
 from gsnhv_jax.data.pairing import pair_images, patients, unique_names
 from gsnhv_jax.data.pannuke import load_pannuke
-from gsnhv_jax.data.parts import Part, find_parts, whole_image
+from gsnhv_jax.data.parts import LabelledWindow, find_parts, whole_image
 from gsnhv_jax.data.public import NOMINAL_MPP, name_codes, recognise
 from gsnhv_jax.data.samples import Dataset, LabelledImage, Sample
 from gsnhv_jax.errors import InputError
 from gsnhv_jax.formats.labels import compact_ids
-from gsnhv_jax.formats.slide import check_mpp
 from gsnhv_jax.progress import Progress
+from gsnhv_jax.slides.base import check_mpp
 
 MOST_CLASSES = 64
 TFDS_PREFIX = "tfds:"
@@ -114,7 +114,7 @@ def _load_pairs(root: Path, mpp: float | None, scheme: tuple[str, ...], progress
     return dataset
 
 
-def _load(part: Part, coded_classes: Sequence[str], class_names: Sequence[str]) -> LabelledImage:
+def _load(part: LabelledWindow, coded_classes: Sequence[str], class_names: Sequence[str]) -> LabelledImage:
     rgb, truth, mpp = part.read()
     types = class_mapping(name_codes(truth.classes.tolist(), coded_classes), class_names)
     return LabelledImage(rgb, truth.ids, types, truth.valid, mpp, truth.notes)

@@ -11,8 +11,8 @@ import numpy as np
 from gsnhv_jax.data.mitosis_points import read_midog, read_mitos_pixels, read_mitos_points
 from gsnhv_jax.errors import InputError
 from gsnhv_jax.formats.annotations import read_annotations, read_points
-from gsnhv_jax.formats.images import decoding, open_header, visible_files
-from gsnhv_jax.formats.slides import is_picture
+from gsnhv_jax.slides.images import decoding, open_header, visible_files
+from gsnhv_jax.slides.open import is_picture
 
 # Scanner letter, case, frame. Both scanners saw the same slides, so A03 and H03 are one case.
 _MITOS_NAME = re.compile(r"([AH])(\d\d)_\d\d([A-D][a-d])?")

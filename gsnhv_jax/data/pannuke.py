@@ -8,8 +8,8 @@ import numpy as np
 from gsnhv_jax.data.pairing import pair_stacks
 from gsnhv_jax.data.samples import Dataset, LabelledImage, Sample
 from gsnhv_jax.errors import InputError
-from gsnhv_jax.formats.images import as_rgb
 from gsnhv_jax.formats.labels import compact_ids, map_npy
+from gsnhv_jax.slides.images import as_rgb
 
 # The first five channels of a mask, each with the ids of that class's nuclei. The sixth is background.
 PANNUKE_CLASSES = ("neoplastic", "inflammatory", "connective", "dead", "epithelial")

@@ -12,8 +12,8 @@ import numpy as np
 
 from gsnhv_jax.errors import InputError
 from gsnhv_jax.formats.labels import ARRAY_SUFFIXES, Labels, read_label_array
-from gsnhv_jax.formats.slide import MAX_MPP, Slide, check_mpp
-from gsnhv_jax.formats.slides import SLIDE_SUFFIXES, open_slide
+from gsnhv_jax.slides.base import MAX_MPP, Slide, check_mpp
+from gsnhv_jax.slides.open import SLIDE_SUFFIXES, open_slide
 
 if TYPE_CHECKING:
     from gsnhv_jax.formats.drawing import Drawing
@@ -35,14 +35,16 @@ class Window(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Part:
+class LabelledWindow:
     """An image, or a window of one. `read` gives its RGB pixels, its nuclei and its µm per pixel."""
 
     window: Window | None
     read: Callable[[], tuple[np.ndarray, Labels, float]]
 
 
-def find_parts(image: Path, labels: Path, mpp: float | None) -> tuple[list[Part], set[str], list[str]]:
+def find_parts(
+    image: Path, labels: Path, mpp: float | None
+) -> tuple[list[LabelledWindow], set[str], list[str]]:
     """Return the parts of an image to learn from, the classes that occur in them, and what was left out."""
     if labels.suffix.lower() in ARRAY_SUFFIXES:
         return [whole_image(image, labels, mpp)], set(read_label_array(labels).classes), []
@@ -73,15 +75,17 @@ def find_parts(image: Path, labels: Path, mpp: float | None) -> tuple[list[Part]
         )
     notes = [*drawing.notes, *([f"outlines outside the image, left out: {outside}"] if outside else [])]
     parts = [
-        Part(window if len(windows) > 1 else None, partial(_read_window, image, drawing, window, mpp))
+        LabelledWindow(
+            window if len(windows) > 1 else None, partial(_read_window, image, drawing, window, mpp)
+        )
         for window in windows
     ]
     return parts, set(drawing.classes[within]), notes
 
 
-def whole_image(image: Path, labels: Path, mpp: float | None) -> Part:
+def whole_image(image: Path, labels: Path, mpp: float | None) -> LabelledWindow:
     """An image with an array of labels, neither of which is opened yet."""
-    return Part(None, partial(_read_whole, image, labels, mpp))
+    return LabelledWindow(None, partial(_read_whole, image, labels, mpp))
 
 
 @contextmanager

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from gsnhv_jax.classes import UNKNOWN_TYPE
 from gsnhv_jax.data.augment import AugmentConfig, degrade, random_blank, random_linear_map, restain, warp
-from gsnhv_jax.data.samples import UNKNOWN_TYPE, Sample
+from gsnhv_jax.data.samples import Sample
 
 MARGIN = 32
 """Pixels of labels kept around a patch, so that a nucleus on its edge gets targets from its whole shape."""

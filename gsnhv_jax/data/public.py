@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gsnhv_jax.data.classes import CONSEP_CLASSES
+from gsnhv_jax.classes import CONSEP_CLASSES
 from gsnhv_jax.formats.labels import read_label_array
 
 NOMINAL_MPP = 0.25  # Published work reads all of these sets as 40x, even CPM-17's 20x images.

@@ -7,8 +7,6 @@ from typing import Literal
 
 import numpy as np
 
-UNKNOWN_TYPE = -1
-
 Split = Literal["train", "validation", "test"]
 
 

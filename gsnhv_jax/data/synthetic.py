@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from gsnhv_jax.data.samples import Dataset, LabelledImage, Sample
-from gsnhv_jax.data.stains import STAIN_VECTORS, from_optical_density
+from gsnhv_jax.slides.stains import STAIN_VECTORS, from_optical_density
 
 MPP = 0.25
 # For each class: the long and short radius in µm, and the density of hematoxylin.

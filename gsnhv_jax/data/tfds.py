@@ -16,13 +16,13 @@ from typing import Any, ClassVar
 import numpy as np
 import tensorflow_datasets as tfds
 
-from gsnhv_jax.data.classes import CONSEP_CLASSES, class_mapping
+from gsnhv_jax.classes import CONSEP_CLASSES, UNKNOWN_TYPE, class_mapping
 from gsnhv_jax.data.datasets import load_dataset
 from gsnhv_jax.data.mitosis_sets import MitosisFrame, load_mitosis_set
-from gsnhv_jax.data.samples import UNKNOWN_TYPE, Dataset, LabelledImage, Sample
+from gsnhv_jax.data.samples import Dataset, LabelledImage, Sample
 from gsnhv_jax.errors import InputError
-from gsnhv_jax.formats.images import read_image
 from gsnhv_jax.formats.overlay import encode_image
+from gsnhv_jax.slides.images import read_image
 
 Examples = Iterator[tuple[str, dict[str, Any]]]
 

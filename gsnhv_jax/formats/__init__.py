@@ -1,1 +1,1 @@
-"""Images, slides and annotations in; results out. Imports no JAX."""
+"""Labels and annotations in; GeoJSON, Parquet, CSV and pictures out."""

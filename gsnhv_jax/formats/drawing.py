@@ -7,7 +7,7 @@ import shapely
 
 from gsnhv_jax.formats.annotations import Annotations
 from gsnhv_jax.formats.labels import Labels, compact_ids
-from gsnhv_jax.formats.ranges import joined_ranges
+from gsnhv_jax.geometry.ranges import joined_ranges
 
 LARGEST_NUCLEUS_UM2 = 1500.0  # A disc 44 µm across.
 LARGE_NUCLEUS_UM2 = 400.0

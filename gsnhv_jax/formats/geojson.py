@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gsnhv_jax.formats.atomic import atomic_path
+from gsnhv_jax.atomic import atomic_path
+from gsnhv_jax.classes import class_colours
 from gsnhv_jax.formats.json_text import BATCH_ROWS, join, numbers, point_lists, write_items
-from gsnhv_jax.formats.overlay import class_colours
 from gsnhv_jax.formats.tables import class_indices, rebatch
-from gsnhv_jax.formats.wkb import Rings, is_compound, outer_rings
+from gsnhv_jax.geometry.wkb import Rings, is_compound, outer_rings
 
 COORDINATE_DECIMALS = 2  # QuPath snaps to 0.01 px, so what we write is what it checks for validity.
 MEASUREMENT_DECIMALS = 4

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gsnhv_jax.formats.atomic import atomic_path
+from gsnhv_jax.atomic import atomic_path
 from gsnhv_jax.formats.tables import rebatch
 
 ROW_GROUP_ROWS = 8192

@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from gsnhv_jax.formats.atomic import atomic_path
+from gsnhv_jax.atomic import atomic_path
 from gsnhv_jax.formats.json_text import BATCH_ROWS, join, numbers, point_lists, write_items
 from gsnhv_jax.formats.tables import class_indices, rebatch
-from gsnhv_jax.formats.wkb import Rings, outer_rings
+from gsnhv_jax.geometry.wkb import Rings, outer_rings
 
 
 def write_hovernet_mat(

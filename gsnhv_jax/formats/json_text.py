@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gsnhv_jax.formats.wkb import Rings
+from gsnhv_jax.geometry.wkb import Rings
 
 # Few enough rows for their text to stay in the processor's cache.
 BATCH_ROWS = 2048

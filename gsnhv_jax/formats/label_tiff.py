@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import tifffile
 
-from gsnhv_jax.formats.atomic import atomic_path
+from gsnhv_jax.atomic import atomic_path
 
 
 def write_label_tiff(path: Path, labels: np.ndarray, mpp: float) -> None:

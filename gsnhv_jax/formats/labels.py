@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gsnhv_jax.errors import InputError
-from gsnhv_jax.formats.images import decoding, open_header
 from gsnhv_jax.formats.masks import background_id, split_distant
+from gsnhv_jax.slides.images import decoding, open_header
 
 RASTER_SUFFIXES = (".tif", ".tiff", ".png", ".bmp")
 ARRAY_SUFFIXES = (".mat", ".npy", *RASTER_SUFFIXES)

@@ -1,4 +1,4 @@
-"""Class colours, outlines drawn on tissue, and pictures as files."""
+"""Outlines drawn on tissue, and pictures as files."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,27 +6,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from gsnhv_jax.formats.atomic import atomic_path
-
-# Bright, far from the pink and purple of H&E, and the first three apart for red-green colour blindness too.
-_PALETTE = [
-    (0, 200, 255),
-    (255, 225, 0),
-    (255, 30, 10),
-    (0, 220, 110),
-    (255, 140, 0),
-    (30, 80, 255),
-    (0, 125, 125),
-    (170, 255, 60),
-    (140, 80, 20),
-    (40, 40, 40),
-]
-UNCLASSIFIED = (0, 255, 0)
-
-
-def class_colours(class_names: Sequence[str]) -> np.ndarray:
-    """(C, 3) uint8 RGB by position, the same in every file. Past ten classes they repeat."""
-    return np.resize(np.array(_PALETTE, np.uint8), (len(class_names), 3))
+from gsnhv_jax.atomic import atomic_path
+from gsnhv_jax.classes import UNCLASSIFIED, class_colours
 
 
 def draw_outlines(

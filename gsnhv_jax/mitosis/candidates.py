@@ -7,12 +7,12 @@ import cv2
 import jax
 import numpy as np
 
-from gsnhv_jax.data.stains import UNMIXING, optical_density
+from gsnhv_jax.geometry.boxes import Box
 from gsnhv_jax.mitosis.preprocess import PreprocessConfig, Preprocessor, fit_preprocessor, stained
 from gsnhv_jax.models.roi_fcn import RoiFCN
-from gsnhv_jax.tiling.boxes import Box
+from gsnhv_jax.slides.scaled import ScaledSlide
+from gsnhv_jax.slides.stains import UNMIXING, optical_density
 from gsnhv_jax.tiling.grid import Grid, Tile, pad_with_glass
-from gsnhv_jax.tiling.resampling import ScaledSlide
 
 STRIDE = 4  # Pixels a side of one cell of a score map.
 _HALO = 64

@@ -8,11 +8,11 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-from gsnhv_jax.mitosis.batches import in_batches
 from gsnhv_jax.mitosis.config import ClassifierKind
 from gsnhv_jax.models.crop_classifiers import CropCNN, CropResNet
 from gsnhv_jax.models.inception import BackboneOutputs, InceptionAdditions
 from gsnhv_jax.models.quartet import MitoQuartet
+from gsnhv_jax.models.runner import in_batches
 
 FEATURE_CROP = 96
 _VIEWS = 8

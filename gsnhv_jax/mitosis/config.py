@@ -5,8 +5,8 @@ from typing import Literal
 
 from gsnhv_jax.data.augment import AugmentConfig
 from gsnhv_jax.errors import InputError
+from gsnhv_jax.mitosis.features.seagull import SeagullConfig
 from gsnhv_jax.mitosis.preprocess import PreprocessConfig
-from gsnhv_jax.mitosis.seagull import SeagullConfig
 from gsnhv_jax.training.config import LoopConfig
 
 ClassifierKind = Literal["resnet", "pixels", "quartet", "cnn", "mlp", "rnn", "gru", "bilstm"]

@@ -9,11 +9,7 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gsnhv_jax.allocator import reuse_freed_memory
 from gsnhv_jax.errors import InputError
-from gsnhv_jax.formats.images import as_rgb
-from gsnhv_jax.formats.slide import ArraySlide, Slide
-from gsnhv_jax.mitosis.backbone import Backbone
 from gsnhv_jax.mitosis.calibration import probabilities
 from gsnhv_jax.mitosis.candidates import RoiNetwork, cut_crops, find_candidates, fit_to_slide, tile_grid
 from gsnhv_jax.mitosis.classifiers import (
@@ -24,14 +20,18 @@ from gsnhv_jax.mitosis.classifiers import (
 )
 from gsnhv_jax.mitosis.config import INCEPTION
 from gsnhv_jax.mitosis.description import MitosisDescription
+from gsnhv_jax.mitosis.features.backbone import Backbone
 from gsnhv_jax.mitosis.preprocess import Preprocessor
 from gsnhv_jax.models.crop_classifiers import CropClassifier
 from gsnhv_jax.models.roi_fcn import RoiFCN
 from gsnhv_jax.models.saved import SavedModel, load_model
+from gsnhv_jax.runtime import reuse_freed_memory
+from gsnhv_jax.slides.base import ArraySlide, Slide
+from gsnhv_jax.slides.images import as_rgb
+from gsnhv_jax.slides.scaled import ScaledSlide
+from gsnhv_jax.threads import ordered_map
 from gsnhv_jax.tiling.grid import Tile
-from gsnhv_jax.tiling.resampling import ScaledSlide
-from gsnhv_jax.tiling.threads import ordered_map
-from gsnhv_jax.tiling.tissue import Coverage
+from gsnhv_jax.tiling.tissue import AnalysedArea
 
 _COARSEST = 1.5  # Times the model's µm per pixel. Past it chromosomes blur away, and a count would be false.
 
@@ -105,7 +105,7 @@ class MitosisDetector:
             threshold: The least probability, in place of the model's own. 0 gives every candidate.
         """
         slide = ArraySlide(as_rgb(rgb), mpp)
-        found = Mitoses.join(list(MitosisScan(self, slide, Coverage(slide), tile).candidates()))
+        found = Mitoses.join(list(TiledDetection(self, slide, AnalysedArea(slide), tile).candidates()))
         return found.above(self.description.threshold if threshold is None else threshold)
 
     def judge(self, rgb: np.ndarray, xy: np.ndarray, preprocessor: Preprocessor) -> np.ndarray:
@@ -114,18 +114,18 @@ class MitosisDetector:
             crops = cut_crops(rgb, xy, self._classifier.side)
             return judge_pixels(self._classifier, self._members, preprocessor.standardise(crops))
 
-        from gsnhv_jax.mitosis.features import describe_crops
+        from gsnhv_jax.mitosis.features.describe import describe_crops
 
         crops = cut_crops(rgb, xy, FEATURE_CROP)
         described = describe_crops(crops, preprocessor.standardise(crops), self._backbone)
         return judge_features(self._classifier, self._members, described)
 
 
-class MitosisScan:
+class TiledDetection:
     """One pass of a detector over the part of `slide` in `coverage`: for images and slides alike."""
 
     def __init__(
-        self, detector: MitosisDetector, slide: Slide, coverage: Coverage, tile: int | None = None
+        self, detector: MitosisDetector, slide: Slide, coverage: AnalysedArea, tile: int | None = None
     ) -> None:
         about = detector.description
         if slide.mpp > _COARSEST * about.mpp:

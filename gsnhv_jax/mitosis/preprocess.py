@@ -6,7 +6,7 @@ from dataclasses import astuple, dataclass, field, replace
 import cv2
 import numpy as np
 
-from gsnhv_jax.data.stains import STAIN_VECTORS, from_optical_density, optical_density
+from gsnhv_jax.slides.stains import STAIN_VECTORS, from_optical_density, optical_density
 
 _BETA = 0.15  # Optical density under which a pixel is glass.
 _LEAST_TINT = 0.04  # Both stains absorb more green than red or blue. Dim glass, dust and black fill do not.

@@ -11,8 +11,8 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
+from gsnhv_jax.atomic import atomic_path
 from gsnhv_jax.errors import InputError
-from gsnhv_jax.formats.atomic import atomic_path
 
 FORMAT_VERSION = 1
 MODEL_FILE = "model.safetensors"

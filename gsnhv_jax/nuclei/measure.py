@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from gsnhv_jax.data.stains import DENSITY_OF_LEVEL, UNMIXING
-from gsnhv_jax.nuclei.outlines import Outlines, Runs, find_runs
+from gsnhv_jax.geometry.outlines import Outlines, RunLengths, find_runs
+from gsnhv_jax.slides.stains import DENSITY_OF_LEVEL, UNMIXING
 
 MEASUREMENTS = (
     "area_um2",
@@ -92,7 +92,7 @@ def measure_nuclei(
     return pa.Table.from_arrays(columns, schema=nuclei_schema(class_names))
 
 
-def _ellipses(runs: Runs, pixels: np.ndarray) -> tuple[np.ndarray, ...]:
+def _ellipses(runs: RunLengths, pixels: np.ndarray) -> tuple[np.ndarray, ...]:
     """Centroid x and y, and the variance of the pixel centres along the major and the minor axis."""
     length = runs.right - runs.left
 
@@ -108,7 +108,7 @@ def _ellipses(runs: Runs, pixels: np.ndarray) -> tuple[np.ndarray, ...]:
     return x, y, middle + spread, np.maximum(middle - spread, 0)
 
 
-def _hematoxylin(runs: Runs, pixels: np.ndarray, rgb: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _hematoxylin(runs: RunLengths, pixels: np.ndarray, rgb: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The mean and standard deviation over each nucleus, touching only the nuclei's own pixels."""
     length = runs.right - runs.left
     ends = np.cumsum(length)

@@ -15,7 +15,7 @@ from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
-from gsnhv_jax.data.samples import UNKNOWN_TYPE
+from gsnhv_jax.classes import UNKNOWN_TYPE
 from gsnhv_jax.errors import InputError
 from gsnhv_jax.formats.labels import compact_ids
 

@@ -11,12 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gsnhv_jax.allocator import reuse_freed_memory
 from gsnhv_jax.errors import InputError
 from gsnhv_jax.models import NucleiMaps
 from gsnhv_jax.models.saved import load_model
 from gsnhv_jax.nuclei.description import NucleiDescription
 from gsnhv_jax.nuclei.postprocess import TYPE_STRIDE, TileMaps
+from gsnhv_jax.runtime import reuse_freed_memory
 
 UNTYPED_CLASS = "nucleus"
 _PATCH_BORDER = 16  # Pixels dropped from each side of a fixed-size patch.

@@ -5,13 +5,13 @@ from typing import Self
 
 import numpy as np
 
-from gsnhv_jax.formats.ranges import joined_ranges
-from gsnhv_jax.nuclei.outlines import Runs
+from gsnhv_jax.geometry.outlines import RunLengths
+from gsnhv_jax.geometry.ranges import joined_ranges
 from gsnhv_jax.tiling.grid import Tile
 
 
 @dataclass(frozen=True)
-class Piece:
+class WindowNuclei:
     """N nuclei that the network found in one call.
 
     Attributes:
@@ -23,7 +23,7 @@ class Piece:
 
     tile: Tile
     rgb: np.ndarray
-    runs: Runs
+    runs: RunLengths
     probabilities: np.ndarray
 
     def __len__(self) -> int:
@@ -31,7 +31,7 @@ class Piece:
 
     def select(self, keep: np.ndarray) -> Self:
         """The nuclei where (N,) `keep` is true, numbered afresh."""
-        kept = Runs(*(column[keep[self.runs.nucleus]] for column in self.runs))
+        kept = RunLengths(*(column[keep[self.runs.nucleus]] for column in self.runs))
         runs = kept._replace(nucleus=(np.cumsum(keep) - 1)[kept.nucleus])
         return replace(self, runs=runs, probabilities=self.probabilities[keep])
 
@@ -53,7 +53,7 @@ class Piece:
         sums = [self.total(length * (left + right) / 2), self.total(length * (row + 0.5))]
         return np.array(sums) / self.total(length)
 
-    def placed_runs(self) -> Runs:
+    def placed_runs(self) -> RunLengths:
         """The runs counted from the slide's corner."""
         return shifted(self.runs, self.tile.window.left, self.tile.window.top)
 
@@ -64,26 +64,28 @@ class Piece:
         return labels
 
 
-def shifted(runs: Runs, x: int, y: int) -> Runs:
-    return Runs(runs.nucleus, runs.row + y, runs.left + x, runs.right + x)
+def shifted(runs: RunLengths, x: int, y: int) -> RunLengths:
+    return RunLengths(runs.nucleus, runs.row + y, runs.left + x, runs.right + x)
 
 
-def rescaled(runs: Runs, scale: float) -> Runs:
+def rescaled(runs: RunLengths, scale: float) -> RunLengths:
     """The runs on a grid `scale` times as fine, where a pixel takes the id under its centre."""
     if scale == 1:
         return runs
     edges = (runs.row, runs.row + 1, runs.left, runs.right)
     top, bottom, left, right = (np.ceil(edge * scale - 0.5 - 1e-6).astype(np.int64) for edge in edges)
     rows = (bottom - top) * (right > left)
-    return Runs(runs.nucleus.repeat(rows), joined_ranges(top, rows), left.repeat(rows), right.repeat(rows))
+    return RunLengths(
+        runs.nucleus.repeat(rows), joined_ranges(top, rows), left.repeat(rows), right.repeat(rows)
+    )
 
 
-def pixel_indices(runs: Runs, width: int) -> np.ndarray:
+def pixel_indices(runs: RunLengths, width: int) -> np.ndarray:
     """Where the runs' pixels are, run after run, in a flattened image of this width."""
     return joined_ranges(runs.row.astype(np.int64) * width + runs.left, runs.right - runs.left)
 
 
-def paint(labels: np.ndarray, runs: Runs, first_id: int = 1) -> None:
+def paint(labels: np.ndarray, runs: RunLengths, first_id: int = 1) -> None:
     """Write the nuclei's ids into contiguous (H, W) `labels`."""
     ids = (runs.nucleus + first_id).astype(labels.dtype).repeat(runs.right - runs.left)
     labels.reshape(-1)[pixel_indices(runs, labels.shape[1])] = ids

@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from gsnhv_jax.formats.overlay import draw_outlines, encode_image
 from gsnhv_jax.nuclei.measure import nuclei_schema
-from gsnhv_jax.nuclei.pieces import Piece, pixel_indices
-from gsnhv_jax.nuclei.scan import Scan
-from gsnhv_jax.tiling.threads import ordered_map
+from gsnhv_jax.nuclei.pieces import WindowNuclei, pixel_indices
+from gsnhv_jax.nuclei.scan import TiledSegmentation
+from gsnhv_jax.threads import ordered_map
 
 if TYPE_CHECKING:
     import pandas
@@ -30,7 +30,7 @@ class Nuclei:
         class_names: The model's C classes.
     """
 
-    def __init__(self, scan: Scan, pieces: Sequence[Piece]) -> None:
+    def __init__(self, scan: TiledSegmentation, pieces: Sequence[WindowNuclei]) -> None:
         self._scan, self._pieces = scan, [piece for piece in pieces if len(piece)]
         self.class_names = scan.network.class_names
         self.labels = scan.labels(piece.placed_runs() for piece in self._pieces)
@@ -87,7 +87,7 @@ class Nuclei:
             raise ValueError(f"model {self._scan.network.name} returns no features to make embeddings from")
         return np.asarray(features)
 
-    def _embed(self, piece: Piece) -> np.ndarray:
+    def _embed(self, piece: WindowNuclei) -> np.ndarray:
         from scipy.sparse import coo_array
 
         features = self._features(piece.rgb)

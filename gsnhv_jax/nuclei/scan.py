@@ -8,17 +8,17 @@ import jax
 import numpy as np
 import pyarrow as pa
 
-from gsnhv_jax.formats.slide import Slide
+from gsnhv_jax.geometry.boxes import Box
+from gsnhv_jax.geometry.outlines import RunLengths, find_runs
 from gsnhv_jax.nuclei.measure import measure_nuclei
-from gsnhv_jax.nuclei.outlines import Runs, find_runs
-from gsnhv_jax.nuclei.pieces import Piece, paint, rescaled
+from gsnhv_jax.nuclei.pieces import WindowNuclei, paint, rescaled
 from gsnhv_jax.nuclei.postprocess import class_probabilities, label_nuclei
 from gsnhv_jax.nuclei.stitching import Claims, offer
-from gsnhv_jax.tiling.boxes import Box
+from gsnhv_jax.slides.base import Slide
+from gsnhv_jax.slides.scaled import ScaledSlide
+from gsnhv_jax.threads import ordered_map, thread_count
 from gsnhv_jax.tiling.grid import WINDOWS, Grid, Tile, pad_with_glass
-from gsnhv_jax.tiling.resampling import ScaledSlide
-from gsnhv_jax.tiling.threads import ordered_map, thread_count
-from gsnhv_jax.tiling.tissue import Coverage
+from gsnhv_jax.tiling.tissue import AnalysedArea
 
 if TYPE_CHECKING:
     from gsnhv_jax.nuclei.network import NucleiNetwork
@@ -32,7 +32,7 @@ def grid_for(network: "NucleiNetwork", bounds: Box, tile: int | None) -> Grid:
     return Grid(bounds, tile=tile, halo=network.halo, multiple=network.multiple, windows=windows)
 
 
-class Scan:
+class TiledSegmentation:
     """The nuclei of `slide` that lie in `coverage`, tile by tile and always in the same order.
 
     Attributes:
@@ -41,7 +41,7 @@ class Scan:
     """
 
     def __init__(
-        self, network: "NucleiNetwork", slide: Slide, coverage: Coverage, *, tile: int | None, tta: bool
+        self, network: "NucleiNetwork", slide: Slide, coverage: AnalysedArea, *, tile: int | None, tta: bool
     ) -> None:
         self.network, self._coverage, self._tta = network, coverage, tta
         self.view = ScaledSlide(slide, network.mpp)
@@ -49,8 +49,8 @@ class Scan:
         self.tiles = self.grid.tiles(lambda core: coverage.trim(core, self.view.scale))
 
     def pieces(
-        self, finished: Iterable[Sequence[tuple[Box, Runs]]] = ()
-    ) -> Generator[list[Piece], None, None]:
+        self, finished: Iterable[Sequence[tuple[Box, RunLengths]]] = ()
+    ) -> Generator[list[WindowNuclei], None, None]:
         """The nuclei of each tile. To resume, give the windows and placed runs that the first tiles gave."""
         claims, start = Claims(self.grid), 0
         for tile, found in zip(self.tiles, finished, strict=False):
@@ -72,7 +72,7 @@ class Scan:
         """The network's input for `tile`."""
         return pad_with_glass(self.view.read(tile.window), tile.shape)
 
-    def measure(self, piece: Piece) -> pa.Table:
+    def measure(self, piece: WindowNuclei) -> pa.Table:
         """A row for each nucleus, with positions in level-0 pixels."""
         scale, window = self.view.scale, piece.tile.window
         return measure_nuclei(
@@ -85,7 +85,7 @@ class Scan:
             scale=(scale, scale),
         )
 
-    def labels(self, placed_runs: Iterable[Runs]) -> np.ndarray:
+    def labels(self, placed_runs: Iterable[RunLengths]) -> np.ndarray:
         """(H, W) int32 ids at level 0, from the runs of all the pieces in order."""
         labels = np.zeros((self.view.slide.height, self.view.slide.width), np.int32)
         first_id = 1
@@ -94,19 +94,19 @@ class Scan:
             first_id += int(runs.nucleus.max(initial=-1)) + 1
         return labels
 
-    def _offer(self, tile: Tile) -> list[Piece]:
+    def _offer(self, tile: Tile) -> list[WindowNuclei]:
         return [piece.select(self._counts(piece)) for piece in offer(tile, self.grid, self._look)]
 
-    def _look(self, tile: Tile) -> Piece:
+    def _look(self, tile: Tile) -> WindowNuclei:
         rgb = self.read(tile)
         maps = self.network(rgb, tta=self._tta).crop(*tile.window.within(tile.window).slices)
         labels = label_nuclei(maps, self.network.watershed, self.view.mpp)
-        return Piece(tile, rgb, find_runs(labels), class_probabilities(maps, labels))
+        return WindowNuclei(tile, rgb, find_runs(labels), class_probabilities(maps, labels))
 
-    def _counts(self, piece: Piece) -> np.ndarray:
+    def _counts(self, piece: WindowNuclei) -> np.ndarray:
         return self._coverage.contains(*piece.centroids() * self.view.scale)
 
-    def _visible(self, piece: Piece) -> Piece:
+    def _visible(self, piece: WindowNuclei) -> WindowNuclei:
         """Without specks that fall between the pixels of a coarser input, whose ids its labels would lack."""
         if self.view.scale >= 1:
             return piece

@@ -6,15 +6,15 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gsnhv_jax.formats.images import as_rgb
-from gsnhv_jax.formats.slide import ArraySlide
 from gsnhv_jax.models import NucleiMaps
 from gsnhv_jax.nuclei.network import NucleiNetwork
 from gsnhv_jax.nuclei.result import Nuclei
-from gsnhv_jax.nuclei.scan import Scan, grid_for
+from gsnhv_jax.nuclei.scan import TiledSegmentation, grid_for
+from gsnhv_jax.slides.base import ArraySlide
+from gsnhv_jax.slides.images import as_rgb
+from gsnhv_jax.slides.scaled import ScaledSlide
 from gsnhv_jax.tiling.grid import pad_with_glass
-from gsnhv_jax.tiling.resampling import ScaledSlide
-from gsnhv_jax.tiling.tissue import Coverage
+from gsnhv_jax.tiling.tissue import AnalysedArea
 
 
 class Segmenter:
@@ -43,7 +43,7 @@ class Segmenter:
         """
         # A copy, since the result draws on it later, after the caller has moved on.
         slide = ArraySlide(as_rgb(rgb).copy(), mpp)
-        scan = Scan(self.network, slide, Coverage(slide), tile=tile, tta=tta)
+        scan = TiledSegmentation(self.network, slide, AnalysedArea(slide), tile=tile, tta=tta)
         return Nuclei(scan, [piece for pieces in scan.pieces() for piece in pieces])
 
     def maps(self, rgb: ArrayLike, mpp: float, *, tile: int | None = None) -> NucleiMaps:

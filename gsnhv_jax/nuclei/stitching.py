@@ -17,9 +17,9 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from gsnhv_jax.nuclei.outlines import Runs, find_runs
-from gsnhv_jax.nuclei.pieces import Piece, pixel_indices, shifted
-from gsnhv_jax.tiling.boxes import Box
+from gsnhv_jax.geometry.boxes import Box
+from gsnhv_jax.geometry.outlines import RunLengths, find_runs
+from gsnhv_jax.nuclei.pieces import WindowNuclei, pixel_indices, shifted
 from gsnhv_jax.tiling.grid import SMALL_WINDOW, Grid, Tile
 
 _SLACK = 8  # Pixels by which a tile may misjudge the centre of a nucleus without losing it.
@@ -28,7 +28,7 @@ _SECOND_LOOKS = (SMALL_WINDOW, 2 * SMALL_WINDOW, 4 * SMALL_WINDOW)  # What fits 
 _MOST_CLAIMED = 0.6  # Above a half, so that of two nuclei that the later tile saw as one, both come out.
 
 
-def offer(tile: Tile, grid: Grid, look: Callable[[Tile], Piece]) -> list[Piece]:
+def offer(tile: Tile, grid: Grid, look: Callable[[Tile], WindowNuclei]) -> list[WindowNuclei]:
     """The whole nuclei that `tile` could own. `look` finds all the nuclei in a window."""
     seen = look(tile)
     left, top, right, bottom = boxes = seen.boxes()
@@ -46,7 +46,7 @@ def offer(tile: Tile, grid: Grid, look: Callable[[Tile], Piece]) -> list[Piece]:
     return pieces
 
 
-def _look_again(stump: Piece, grid: Grid, look: Callable[[Tile], Piece]) -> list[Piece]:
+def _look_again(stump: WindowNuclei, grid: Grid, look: Callable[[Tile], WindowNuclei]) -> list[WindowNuclei]:
     """What lies on the pixels of one cut nucleus, from the smallest window that holds all of it."""
     pixels = stump.placed_runs()
     left, top, right, bottom = stump.boxes()[:, 0]
@@ -75,7 +75,7 @@ class Claims:
     def __init__(self, grid: Grid) -> None:
         self._reach = grid.tile + 2 * grid.halo + _SECOND_LOOKS[-1]  # More than the side of any window.
         # By the column, `_reach` wide, of the window's left side, so that a wide slide costs no more a tile.
-        self._columns: defaultdict[int, deque[tuple[Box, Runs]]] = defaultdict(deque)
+        self._columns: defaultdict[int, deque[tuple[Box, RunLengths]]] = defaultdict(deque)
 
     def advance(self, tile: Tile) -> None:
         """Forget what neither `tile` nor any later one can touch."""
@@ -83,7 +83,7 @@ class Claims:
             while column and column[0][0].bottom < tile.window.top - self._reach:
                 column.popleft()
 
-    def unclaimed(self, piece: Piece) -> Piece:
+    def unclaimed(self, piece: WindowNuclei) -> WindowNuclei:
         """`piece` without the nuclei and the pixels that are taken."""
         window = piece.tile.window
         columns = range(window.left // self._reach - 1, window.right // self._reach + 1)
@@ -91,25 +91,29 @@ class Claims:
         earlier = [runs for box, runs in near if not box.clipped(window).empty]
         return _without(piece, earlier) if earlier and len(piece) else piece
 
-    def claim(self, window: Box, runs: Runs) -> None:
+    def claim(self, window: Box, runs: RunLengths) -> None:
         """Take the pixels of `runs`, which lie in `window` and count from the slide's corner."""
-        compact = Runs(*(values.astype(np.int32) for values in runs))
+        compact = RunLengths(*(values.astype(np.int32) for values in runs))
         self._columns[window.left // self._reach].append((window, compact))
 
 
-def _overlaps(piece: Piece, labels: np.ndarray, others: list[Runs]) -> tuple[np.ndarray, np.ndarray]:
+def _overlaps(
+    piece: WindowNuclei, labels: np.ndarray, others: list[RunLengths]
+) -> tuple[np.ndarray, np.ndarray]:
     """How many pixels of each nucleus lie under the runs `others`, and the flat indices of those runs."""
     window = piece.tile.window
-    nucleus, row, left, right = shifted(Runs(*np.concatenate(others, axis=1)), -window.left, -window.top)
+    nucleus, row, left, right = shifted(
+        RunLengths(*np.concatenate(others, axis=1)), -window.left, -window.top
+    )
     inside = (row >= 0) & (row < window.height) & (left < window.width) & (right > 0)
-    clipped = Runs(
+    clipped = RunLengths(
         nucleus[inside], row[inside], left[inside].clip(min=0), right[inside].clip(max=window.width)
     )
     indices = pixel_indices(clipped, labels.shape[1])
     return np.bincount(labels.take(indices), minlength=len(piece) + 1)[1:], indices
 
 
-def _without(piece: Piece, earlier: list[Runs]) -> Piece:
+def _without(piece: WindowNuclei, earlier: list[RunLengths]) -> WindowNuclei:
     """Drop the nuclei that are mostly taken. Those that only graze a taken one give up the shared pixels."""
     labels = piece.labels()
     taken, indices = _overlaps(piece, labels, earlier)

@@ -1,1 +1,1 @@
-"""Jobs over files: training runs, cohorts, resuming, clusters, reports and the benchmark."""
+"""What makes or takes a run's folder: training, export and the benchmark."""

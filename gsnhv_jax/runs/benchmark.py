@@ -15,18 +15,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
-from gsnhv_jax.allocator import reuse_freed_memory
-from gsnhv_jax.formats.slides import open_slide
+from gsnhv_jax.geometry.outlines import find_runs
+from gsnhv_jax.jobs.nuclei_files import write_results
 from gsnhv_jax.nuclei.network import NucleiNetwork, compiled_tile_maps
-from gsnhv_jax.nuclei.outlines import find_runs
-from gsnhv_jax.nuclei.pieces import Piece
+from gsnhv_jax.nuclei.pieces import WindowNuclei
 from gsnhv_jax.nuclei.postprocess import class_probabilities, label_nuclei
 from gsnhv_jax.nuclei.recipe import NucleiRecipe
-from gsnhv_jax.nuclei.scan import Scan
-from gsnhv_jax.runs.analysis import Analysis
-from gsnhv_jax.runs.results import write_results
+from gsnhv_jax.nuclei.scan import TiledSegmentation
+from gsnhv_jax.results.analysed import AnalysedSlide
 from gsnhv_jax.runs.train_nuclei import TrainingData, make_task
-from gsnhv_jax.tiling.tissue import Coverage
+from gsnhv_jax.runtime import reuse_freed_memory
+from gsnhv_jax.slides.open import open_slide
+from gsnhv_jax.tiling.tissue import AnalysedArea
 from gsnhv_jax.training.batches import batches, data_mesh
 from gsnhv_jax.training.optimizer import make_optimizer
 from gsnhv_jax.training.step import Step, initial_state
@@ -139,8 +139,8 @@ def stage_times(network: NucleiNetwork, path: Path, mpp: float | None) -> dict[s
         return result
 
     with timed("read", open_slide, path, mpp) as slide, tempfile.TemporaryDirectory() as folder:
-        coverage = timed("find tissue", Coverage, slide)
-        scan = Scan(network, slide, coverage, tile=None, tta=False)
+        coverage = timed("find tissue", AnalysedArea, slide)
+        scan = TiledSegmentation(network, slide, coverage, tile=None, tta=False)
         for shape in {tile.shape for tile in scan.tiles}:
             network(np.zeros((*shape, 3), np.uint8))
         plain_read = slide.read
@@ -151,13 +151,15 @@ def stage_times(network: NucleiNetwork, path: Path, mpp: float | None) -> dict[s
             maps = timed("network", network, rgb)
             labels = timed("watershed", label_nuclei, maps, network.watershed, scan.view.mpp)
             probabilities = timed("watershed", class_probabilities, maps, labels)
-            piece = Piece(tile, rgb, timed("measure", find_runs, labels), probabilities)
+            piece = WindowNuclei(tile, rgb, timed("measure", find_runs, labels), probabilities)
             x, y = piece.centroids()
             own = (
                 (x >= tile.core.left) & (x < tile.core.right) & (y >= tile.core.top) & (y < tile.core.bottom)
             )
             tables.append(timed("measure", scan.measure, piece.select(own)))
         size = (slide.width, slide.height)
-        analysis = Analysis(path.name, size, slide.mpp, coverage.area_mm2, coverage.thumbnail, plain_read)
+        analysis = AnalysedSlide(
+            path.name, size, slide.mpp, coverage.area_mm2, coverage.thumbnail, plain_read
+        )
         timed("write", write_results, Path(folder), analysis, lambda: tables, class_names=network.class_names)
     return {"input": path.name, "area_mm2": coverage.area_mm2, "seconds": dict(seconds)}

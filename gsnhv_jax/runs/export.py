@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from gsnhv_jax.atomic import atomic_path
 from gsnhv_jax.errors import InputError
-from gsnhv_jax.formats.atomic import atomic_path
 from gsnhv_jax.models.saved import MODEL_FILE, load_model, save_model
 from gsnhv_jax.nuclei.network import NucleiNetwork
 

@@ -8,22 +8,19 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from gsnhv_jax.allocator import reuse_freed_memory
+from gsnhv_jax.atomic import write_json
 from gsnhv_jax.data.mitosis_sets import MitosisFrame, MitosisSet, load_mitosis_set
 from gsnhv_jax.errors import InputError
-from gsnhv_jax.formats.atomic import write_json
 from gsnhv_jax.mitosis.config import MitosisConfig
 from gsnhv_jax.mitosis.description import MitosisDescription
-from gsnhv_jax.mitosis.detector import Mitoses, MitosisDetector, MitosisScan
-from gsnhv_jax.mitosis.metrics import MATCH_RADIUS_UM, ScoredFrame, score_frames
+from gsnhv_jax.mitosis.detector import MitosisDetector
+from gsnhv_jax.mitosis.training.stages import Stages
+from gsnhv_jax.mitosis.training.validation import CrossValidation, comparisons, cross_validate
 from gsnhv_jax.models.saved import MODEL_FILE, save_model
 from gsnhv_jax.progress import Progress
-from gsnhv_jax.runs.mitosis_frames import open_frame
-from gsnhv_jax.runs.mitosis_stages import Stages
-from gsnhv_jax.runs.mitosis_validation import CrossValidation, comparisons, cross_validate
-from gsnhv_jax.runs.scores import METRICS_FILE
-from gsnhv_jax.tiling.threads import ordered_map
-from gsnhv_jax.tiling.tissue import Coverage
+from gsnhv_jax.runtime import reuse_freed_memory
+from gsnhv_jax.scoring.mitoses import score_detector
+from gsnhv_jax.scoring.scores import METRICS_FILE
 from gsnhv_jax.training.run_folder import claim_run
 
 
@@ -74,29 +71,6 @@ def train_mitosis(
             metrics["test"] = score_detector(detector, data.test, match_um=config.match_um, progress=progress)
         write_json(out / METRICS_FILE, metrics)
     return metrics
-
-
-def score_detector(
-    detector: MitosisDetector,
-    frames: Sequence[MitosisFrame],
-    *,
-    match_um: float = MATCH_RADIUS_UM,
-    progress: Progress | None = None,
-) -> dict:
-    """Run `detector` on labelled frames just as `gsnhv mitoses` does, and score it at its own threshold."""
-
-    def search(frame: MitosisFrame) -> ScoredFrame:
-        with open_frame(frame) as slide:
-            found = Mitoses.join(list(MitosisScan(detector, slide, Coverage(slide)).candidates()))
-        true = (frame.mitoses + slide.offset) * slide.mpp
-        return ScoredFrame(frame.case, true, found.points * slide.mpp, found.probabilities)
-
-    scored = []
-    for frame in ordered_map(search, frames, threads=2):
-        scored.append(frame)
-        if progress:
-            progress("scoring", len(scored), len(frames))
-    return score_frames(scored, [detector.description.threshold] * len(scored), match_um)
 
 
 def _load(config: MitosisConfig, tell: Callable[[str], None]) -> MitosisSet:

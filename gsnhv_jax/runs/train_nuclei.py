@@ -9,11 +9,10 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-from gsnhv_jax.allocator import reuse_freed_memory
-from gsnhv_jax.data.classes import class_mapping
+from gsnhv_jax.classes import UNKNOWN_TYPE, class_mapping
 from gsnhv_jax.data.datasets import load_dataset, split_validation
 from gsnhv_jax.data.patches import PatchSampler
-from gsnhv_jax.data.samples import UNKNOWN_TYPE, Dataset, LabelledImage, Sample
+from gsnhv_jax.data.samples import Dataset, LabelledImage, Sample
 from gsnhv_jax.data.synthetic import generated_dataset
 from gsnhv_jax.errors import InputError
 from gsnhv_jax.models.saved import MODEL_FILE, save_model
@@ -24,6 +23,7 @@ from gsnhv_jax.nuclei.task import NucleiTask
 from gsnhv_jax.nuclei.validation import ValidationSets
 from gsnhv_jax.progress import Progress
 from gsnhv_jax.runs.training_report import DataSummary, report_model
+from gsnhv_jax.runtime import reuse_freed_memory
 from gsnhv_jax.training.loop import fit
 from gsnhv_jax.training.run_folder import claim_run
 from gsnhv_jax.training.task import Variables

@@ -12,11 +12,11 @@ from gsnhv_jax.data.samples import Dataset, LabelledImage, Sample
 from gsnhv_jax.errors import InputError
 from gsnhv_jax.nuclei.segmenter import Segmenter
 from gsnhv_jax.progress import Progress
-from gsnhv_jax.runs.evaluate import Examiner
-from gsnhv_jax.runs.report import Curves, Picture, Section, Table, write_report
-from gsnhv_jax.runs.score_report import REPORT_FILE, class_legend, notes_section, outlined, write_score_report
-from gsnhv_jax.runs.scores import METRIC_NAMES
-from gsnhv_jax.tiling.threads import ordered_map
+from gsnhv_jax.reports.page import Curves, Picture, Section, Table, write_report
+from gsnhv_jax.scoring.evaluate import Examiner
+from gsnhv_jax.scoring.report import REPORT_FILE, class_legend, notes_section, outlined, write_score_report
+from gsnhv_jax.scoring.scores import METRIC_NAMES
+from gsnhv_jax.threads import ordered_map
 from gsnhv_jax.training.log import read_log
 
 DATA_FILE = "data.html"

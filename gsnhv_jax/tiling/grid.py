@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from gsnhv_jax.errors import InputError
-from gsnhv_jax.tiling.boxes import Box
+from gsnhv_jax.geometry.boxes import Box
 
 # Sides of a tile with its halo. On a CPU larger ones run slower, as XLA's scratch memory is then mapped
 # afresh for every call. Two of 576 span the common images of 1000 and 1024.

@@ -9,7 +9,7 @@ import shapely
 
 from gsnhv_jax.errors import InputError
 from gsnhv_jax.formats.annotations import origin_of, read_regions
-from gsnhv_jax.formats.slide import Slide
+from gsnhv_jax.slides.base import Slide
 
 
 class DrawnRegions:

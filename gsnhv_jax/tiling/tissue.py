@@ -6,11 +6,11 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from gsnhv_jax.formats.images import check_brightfield
-from gsnhv_jax.formats.slide import Slide
-from gsnhv_jax.tiling.boxes import Box
-from gsnhv_jax.tiling.resampling import ScaledSlide
-from gsnhv_jax.tiling.threads import ordered_map
+from gsnhv_jax.geometry.boxes import Box
+from gsnhv_jax.slides.base import Slide
+from gsnhv_jax.slides.images import check_brightfield
+from gsnhv_jax.slides.scaled import ScaledSlide
+from gsnhv_jax.threads import ordered_map
 
 THUMBNAIL_SIDE = 2048
 _FINEST_MASK_UM = 4.0
@@ -22,7 +22,7 @@ _LEAST_TEXTURE = 6  # Grey levels by which a pixel is darker than those on eithe
 _READ_SIDE = 768  # Source pixels read at once for the thumbnail. More would raise the peak memory.
 
 
-class Coverage:
+class AnalysedArea:
     """The part of `slide` to analyse: the regions in the annotation file `roi`, or else its tissue.
 
     Attributes:

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 from tensorboardX import SummaryWriter
 
-from gsnhv_jax.formats.atomic import atomic_path
+from gsnhv_jax.atomic import atomic_path
 
 LOG_FILE = "log.jsonl"
 

@@ -10,8 +10,8 @@ import jax
 from filelock import FileLock, Timeout
 from flax.traverse_util import flatten_dict
 
+from gsnhv_jax.atomic import write_json
 from gsnhv_jax.errors import InputError
-from gsnhv_jax.formats.atomic import write_json
 
 RUN_FORMAT = 1
 CONFIG_FILE = "config.json"

@@ -9,7 +9,7 @@ from PIL import Image
 
 from gsnhv_jax import MitosisDetector, detect_mitoses, sample_image
 from gsnhv_jax.cli.main import main
-from gsnhv_jax.formats.images import read_image
+from gsnhv_jax.slides.images import read_image
 
 
 def points_in(folder):

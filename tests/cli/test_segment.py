@@ -5,7 +5,7 @@ from PIL import Image
 
 from gsnhv_jax import sample_image
 from gsnhv_jax.cli.main import main
-from gsnhv_jax.formats.images import read_image
+from gsnhv_jax.slides.images import read_image
 
 
 def test_the_demo_finds_the_sample_s_nuclei(tmp_path, capsys):

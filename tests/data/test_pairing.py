@@ -2,7 +2,7 @@ import pytest
 from PIL import Image
 
 from gsnhv_jax.data.pairing import pair_images, pair_label_folders, patients, unique_names
-from gsnhv_jax.runs.result_files import FILE_NAMES, SUMMARY_NAME
+from gsnhv_jax.formats.names import FILE_NAMES, SUMMARY_NAME
 
 
 def make(root, names):

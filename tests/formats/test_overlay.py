@@ -3,7 +3,8 @@ import pytest
 from PIL import Image
 from skimage.segmentation import find_boundaries
 
-from gsnhv_jax.formats.overlay import UNCLASSIFIED, class_colours, draw_outlines, write_png
+from gsnhv_jax.classes import UNCLASSIFIED, class_colours
+from gsnhv_jax.formats.overlay import draw_outlines, write_png
 
 CLASSES = ("a", "b")
 

@@ -2,9 +2,9 @@ import cv2
 import numpy as np
 import pytest
 
+from gsnhv_jax.geometry.boxes import Box
 from gsnhv_jax.mitosis.candidates import cut_crops, find_candidates, find_peaks, tile_grid
 from gsnhv_jax.mitosis.preprocess import Preprocessor
-from gsnhv_jax.tiling.boxes import Box
 
 
 def blobs_in(rgb, tile=None):

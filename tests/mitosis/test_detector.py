@@ -6,8 +6,8 @@ import pytest
 
 from gsnhv_jax import InputError, MitosisDetector, sample_image
 from gsnhv_jax.data.mitosis_sets import load_mitosis_set
-from gsnhv_jax.formats.images import read_image
 from gsnhv_jax.mitosis.metrics import count_matches, detection_scores
+from gsnhv_jax.slides.images import read_image
 
 MPP = 0.4546
 

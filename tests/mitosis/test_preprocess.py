@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from gsnhv_jax.data.stains import STAIN_VECTORS, from_optical_density, optical_density
 from gsnhv_jax.mitosis.preprocess import PreprocessConfig, fit_preprocessor, macenko_stains, stained
+from gsnhv_jax.slides.stains import STAIN_VECTORS, from_optical_density, optical_density
 
 EVERYTHING = PreprocessConfig(macenko=True, median=True, equalise=True, standardise=True)
 OTHER_LAB = np.array([[0.55, 0.76, 0.35], [0.2, 0.88, 0.43]])

@@ -6,7 +6,7 @@ import pytest
 from safetensors.numpy import save_file
 
 from gsnhv_jax import InputError
-from gsnhv_jax.mitosis.backbone import Backbone
+from gsnhv_jax.mitosis.features.backbone import Backbone
 from gsnhv_jax.mitosis.timm_weights import locate_weights, resnet_variables
 from gsnhv_jax.models.crop_classifiers import CropResNet
 

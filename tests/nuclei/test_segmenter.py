@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from gsnhv_jax import Segmenter, sample_image
-from gsnhv_jax.formats.images import read_image
 from gsnhv_jax.nuclei.metrics import segmentation_scores
+from gsnhv_jax.slides.images import read_image
 
 GLASS = 242
 

@@ -12,12 +12,12 @@ from gsnhv_jax import InputError, MitosisDetector
 from gsnhv_jax.cli.main import main
 from gsnhv_jax.data.augment import AugmentConfig
 from gsnhv_jax.data.mitosis_sets import load_mitosis_set
-from gsnhv_jax.formats.images import read_image
 from gsnhv_jax.mitosis.config import ClassifierConfig, DeepConfig, MitosisConfig, MitosisDataConfig, RoiConfig
 from gsnhv_jax.mitosis.preprocess import PreprocessConfig
-from gsnhv_jax.runs import mitosis_stages
-from gsnhv_jax.runs.mitosis_validation import comparisons
+from gsnhv_jax.mitosis.training import stages as mitosis_stages
+from gsnhv_jax.mitosis.training.validation import comparisons
 from gsnhv_jax.runs.train_mitosis import train_mitosis
+from gsnhv_jax.slides.images import read_image
 from gsnhv_jax.training.config import LoopConfig, OptimizerConfig
 
 PAPER_CONFIG = Path(__file__).parents[2] / "configs" / "quadra_sense.yaml"

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gsnhv_jax import InputError
-from gsnhv_jax.tiling.boxes import Box
+from gsnhv_jax.geometry.boxes import Box
 from gsnhv_jax.tiling.grid import Grid
 
 

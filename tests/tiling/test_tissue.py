@@ -6,9 +6,9 @@ import pytest
 import shapely
 
 from gsnhv_jax import InputError, sample_image
-from gsnhv_jax.formats.slide import ArraySlide
-from gsnhv_jax.tiling.boxes import Box
-from gsnhv_jax.tiling.tissue import Coverage
+from gsnhv_jax.geometry.boxes import Box
+from gsnhv_jax.slides.base import ArraySlide
+from gsnhv_jax.tiling.tissue import AnalysedArea
 
 
 def glass(colour=(243, 243, 243), side=2200):
@@ -24,7 +24,7 @@ def test_dark_tissue_pale_tissue_and_a_lone_nucleus_are_kept_on_any_glass(colour
     rgb[100:400, 100:600] = sample_image()
     rgb[1000:1400, 1000:1400] = (240, 222, 236)
     cv2.circle(rgb, (2000, 300), 6, (70, 40, 110), -1)
-    coverage = Coverage(ArraySlide(rgb, 0.5))
+    coverage = AnalysedArea(ArraySlide(rgb, 0.5))
     x, y = np.array([[300, 200], [1200, 1200], [2000, 300], [300, 2000], [800, 800]]).T
     assert coverage.contains(x, y).tolist() == [True, True, True, False, False]
     assert coverage.area_mm2 == pytest.approx((300 * 500 + 400 * 400) * 0.25e-6, rel=0.04)
@@ -35,7 +35,7 @@ def test_dark_tissue_pale_tissue_and_a_lone_nucleus_are_kept_on_any_glass(colour
 
 
 def test_an_image_full_of_tissue_has_exactly_its_own_area():
-    assert Coverage(ArraySlide(sample_image(), 0.5)).area_mm2 == pytest.approx(300 * 500 * 0.25e-6)
+    assert AnalysedArea(ArraySlide(sample_image(), 0.5)).area_mm2 == pytest.approx(300 * 500 * 0.25e-6)
 
 
 def write_regions(path, **shapes):
@@ -52,7 +52,7 @@ def test_regions_replace_the_tissue_and_move_by_the_slide_s_offset(tmp_path):
     slide.offset = (100, 0)
     ring = shapely.box(0, 0, 400, 400).difference(shapely.box(100, 100, 300, 300))
     roi = write_regions(tmp_path / "roi.geojson", ring=ring, overhang=shapely.box(800, 0, 2000, 100))
-    coverage = Coverage(slide, roi)
+    coverage = AnalysedArea(slide, roi)
     assert [(name, shape.bounds) for name, shape in coverage.regions] == [
         ("ring", (100, 0, 500, 400)),
         ("overhang", (900, 0, 1000, 100)),
@@ -69,4 +69,4 @@ def test_regions_replace_the_tissue_and_move_by_the_slide_s_offset(tmp_path):
 def test_a_region_off_the_slide_is_refused(tmp_path):
     roi = write_regions(tmp_path / "roi.geojson", core=shapely.box(5000, 0, 6000, 100))
     with pytest.raises(InputError, match=r"'core' .* lies outside"):
-        Coverage(ArraySlide(sample_image(), 0.5), roi)
+        AnalysedArea(ArraySlide(sample_image(), 0.5), roi)

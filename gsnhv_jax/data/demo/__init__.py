@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gsnhv_jax.formats.images import read_image
+from gsnhv_jax.slides.images import read_image
 
 SAMPLE_PATH = Path(__file__).with_name("sample.jpg")
 SAMPLE_MPP = 0.5  # The file states none. This is judged from the size of its nuclei.

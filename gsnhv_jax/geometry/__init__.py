@@ -1,0 +1,1 @@
+"""Boxes, run lengths, outlines and their WKB."""

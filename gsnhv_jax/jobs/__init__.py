@@ -1,0 +1,1 @@
+"""A model over files: output folders, resuming, cohorts and clusters."""

@@ -1,0 +1,73 @@
+"""A slide's nuclei on disk, a record to a tile, so that memory stays flat and a run can resume."""
+
+import struct
+from collections.abc import Iterator
+from contextlib import closing
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from gsnhv_jax.geometry.boxes import Box
+from gsnhv_jax.geometry.outlines import RunLengths
+from gsnhv_jax.jobs.journal import Journal
+from gsnhv_jax.nuclei.pieces import WindowNuclei
+from gsnhv_jax.nuclei.scan import TiledSegmentation
+from gsnhv_jax.progress import Progress
+from gsnhv_jax.threads import ordered_map
+
+_LENGTH = struct.Struct("<Q")
+_COMPRESSED = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+
+
+class NucleiJournal:
+    """A record is two Arrow streams: the nuclei's rows, then each piece's window and runs as a batch."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+
+    def complete(self, scan: TiledSegmentation, progress: Progress | None) -> None:
+        """Segment the tiles that have no record yet."""
+        # The default tile depends on the device, and a record stands for no tile of another grid.
+        windows = (pieces[0][0] for pieces in self.tiles())
+        if any(window != tile.window for window, tile in zip(windows, scan.tiles, strict=False)):
+            self._journal.clear()
+        report = partial(progress or (lambda *_: None), "tiles")
+        report(len(self._journal), len(scan.tiles))
+        with (
+            closing(scan.pieces(finished=self.tiles())) as found,
+            closing(ordered_map(partial(_encode, scan), found)) as records,
+        ):
+            for record in records:
+                self._journal.append(record)
+                report(len(self._journal), len(scan.tiles))
+
+    def tables(self) -> Iterator[pa.Table]:
+        """The measured nuclei, a tile at a time."""
+        for record in self._journal:
+            yield pa.ipc.open_stream(_split(record)[0]).read_all()
+
+    def tiles(self) -> Iterator[list[tuple[Box, RunLengths]]]:
+        """For each tile its pieces' windows and runs, on the slide and in the model's pixels."""
+        for record in self._journal:
+            pieces = (batch.column(0).to_numpy() for batch in pa.ipc.open_stream(_split(record)[1]))
+            yield [(Box(*values[:4].tolist()), RunLengths(*values[4:].reshape(4, -1))) for values in pieces]
+
+
+def _encode(scan: TiledSegmentation, pieces: list[WindowNuclei]) -> bytes:
+    rows = _serialise([pa.concat_tables([scan.measure(piece) for piece in pieces])])
+    flat = (np.concatenate([piece.tile.window, *piece.placed_runs()], dtype=np.int32) for piece in pieces)
+    return _LENGTH.pack(len(rows)) + rows + _serialise([pa.table({"values": values}) for values in flat])
+
+
+def _serialise(tables: list[pa.Table]) -> bytes:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, tables[0].schema, options=_COMPRESSED) as writer:
+        for table in tables:
+            writer.write_table(table)
+    return sink.getvalue().to_pybytes()
+
+
+def _split(record: bytes) -> tuple[memoryview, memoryview]:
+    end = _LENGTH.size + _LENGTH.unpack_from(record)[0]
+    return memoryview(record)[_LENGTH.size : end], memoryview(record)[end:]

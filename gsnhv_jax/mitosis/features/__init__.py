@@ -1,0 +1,1 @@
+"""Quadra Sense's features of a candidate, and their selection."""

@@ -1,0 +1,1 @@
+"""Static pages, and the contact sheet."""

@@ -1,0 +1,180 @@
+"""What the report on one slide's nuclei shows."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from gsnhv_jax.classes import class_colours
+from gsnhv_jax.reports.page import (
+    Histogram,
+    Key,
+    Mark,
+    Picture,
+    Section,
+    Table,
+    overview,
+    round_down,
+    svg_path,
+    write_report,
+)
+from gsnhv_jax.reports.survey import Field, Survey
+
+_INK = (34, 28, 43)
+_HISTOGRAM_BARS = 40
+_MAP_SIDE = 700
+
+
+def write_nuclei_report(
+    path: Path, summary: Mapping[str, Any], survey: Survey, fields: Sequence[Field], whole: Field | None
+) -> None:
+    """Write the page. `whole` is the entire input with its outlines, where it is small enough to show."""
+    analysis, colours = survey.analysis, class_colours(survey.class_names)
+    width, height = analysis.size
+    boxes = [
+        Mark(f"M{x} {y}h{across}v{down}h-{across}Z", _INK, str(number), (x + across, y))
+        for number, (x, y, across, down) in enumerate((field.box for field in fields), 1)
+    ]
+    if whole:
+        nuclei = _outlined(whole, "Every nucleus, outlined by class.", colours, analysis.mpp)
+    else:
+        caption = "Nuclei as dots, coloured by class."
+        nuclei = Picture(survey.dotted_thumbnail(colours), caption, analysis.mpp, extent=analysis.size)
+    crops = [
+        _outlined(field, f"{number}. {field.title}{_position(field, survey)}", colours, analysis.mpp)
+        for number, field in enumerate(fields, 1)
+    ]
+    sections = [
+        Section(
+            "Overview",
+            "Check that no tissue was left out. Numbers mark the fields below. Click to enlarge.",
+            [overview(analysis, boxes), nuclei],
+            width=480,
+        ),
+        Section(
+            "Nuclei by class",
+            "The classes are the model's guess from the look of each nucleus and its surroundings. On "
+            "tissue unlike its training images, such as another organ, whole areas can get the wrong class.",
+            [_class_table(summary, colours)],
+        ),
+        Section(
+            "Regions",
+            "A nucleus counts in each region that holds its centre.",
+            [_region_table(summary)] if summary["regions"] else [],
+        ),
+        Section(
+            "Judge the outlines",
+            "Fields at full resolution. Look for missed, merged or split nuclei and wrong classes before you "
+            "trust the counts. Untick “Show outlines” to see the bare tissue.",
+            crops,
+            width=270,
+        ),
+        Section(
+            "Density",
+            f"Smoothed over about {2 * survey.smoothing_um:.0f} µm. Each map has a scale of its own.",
+            _density_maps(survey),
+            width=270,
+        ),
+        Section(
+            "Nuclear size",
+            "Area in section. The last bar also holds everything larger.",
+            _histograms(survey, colours),
+        ),
+    ]
+    write_report(
+        path,
+        title=analysis.name,
+        subtitle=f"Nuclei in H&E tissue · {width:,} × {height:,} pixels at {analysis.mpp:.4g} µm per pixel",
+        headline={
+            "nuclei": f"{summary['count']:,}",
+            "mm² analysed": _area(analysis.area_mm2),
+            "nuclei per mm²": _number(summary["density_per_mm2"], ",.0f"),
+        },
+        sections=sections,
+        provenance=analysis.provenance,
+        legend=dict(zip(survey.class_names, colours.tolist(), strict=True)),
+    )
+
+
+def _number(value: float | None, style: str) -> str:
+    return "–" if value is None else format(value, style)
+
+
+def _area(mm2: float) -> str:
+    return format(mm2, ",.0f" if mm2 >= 100 else ".3g")
+
+
+def _position(field: Field, survey: Survey) -> str:
+    """The field's centre as QuPath's viewer shows it: µm from the corner of the scanned bounds."""
+    x, y = (np.add(field.box[:2], np.divide(field.box[2:], 2)) - survey.analysis.offset) * survey.analysis.mpp
+    return f"\nx {x:.0f} µm, y {y:.0f} µm"
+
+
+def _outlined(field: Field, caption: str, colours: np.ndarray, mpp: float) -> Picture:
+    paths = [""] * len(colours)
+    for ring, kind in zip(field.outlines, field.types, strict=True):
+        paths[kind] += svg_path(ring[:-1])
+    marks = [Mark(path, colour) for path, colour in zip(paths, colours.tolist(), strict=True) if path]
+    return Picture(field.rgb, caption, mpp, marks)
+
+
+def _class_table(summary: Mapping[str, Any], colours: np.ndarray) -> Table:
+    styles = {"count": ",", "fraction": ".1%", "density_per_mm2": ",.0f", "mean_area_um2": ".1f"}
+    rows = [
+        [name, *(_number(figures[key], style) for key, style in styles.items())]
+        for name, figures in summary["classes"].items()
+    ]
+    return Table(["Class", "Nuclei", "Share", "Per mm²", "Mean area, µm²"], rows, colours.tolist())
+
+
+def _region_table(summary: Mapping[str, Any]) -> Table:
+    def cell(figures: Mapping[str, Any]) -> str:
+        return f"{figures['count']:,} ({_number(figures['density_per_mm2'], ',.0f')}/mm²)"
+
+    rows = [
+        [region["name"], _area(region["area_mm2"]), cell(region), *map(cell, region["classes"].values())]
+        for region in summary["regions"]
+    ]
+    return Table(["Region", "Area, mm²", "All nuclei", *summary["classes"]], rows)
+
+
+def _density_maps(survey: Survey) -> list[Picture]:
+    analysis = survey.analysis
+    grids = [("All nuclei", survey.counts.sum(axis=0))]
+    if len(survey.class_names) > 1:
+        grids += zip(survey.class_names, survey.counts, strict=True)
+    shrink = min(1, _MAP_SIDE / max(analysis.thumbnail.shape))
+    size = [max(1, round(side * shrink)) for side in analysis.thumbnail.shape[1::-1]]
+    grey = cv2.cvtColor(analysis.thumbnail, cv2.COLOR_RGB2GRAY)
+    faint = cv2.cvtColor(cv2.resize(grey, size, interpolation=cv2.INTER_AREA) // 5 + 204, cv2.COLOR_GRAY2RGB)
+    analysed = (analysis.analysed_share(faint.shape) > 0.5).view(np.uint8)
+    # Pale for few and dark for many, as in the stain itself.
+    levels = np.linspace(255, 30, 256).astype(np.uint8)
+    ramp = np.ascontiguousarray(cv2.applyColorMap(levels, cv2.COLORMAP_MAGMA).reshape(256, 1, 3)[..., ::-1])
+
+    maps = []
+    for name, counts in grids:
+        if counts.any():
+            density = survey.density(counts)
+            peak = np.quantile(density[counts > 0], 0.99)
+            high = np.ceil(peak / round_down(peak / 10)) * round_down(peak / 10)
+            level = cv2.convertScaleAbs(cv2.resize(density, size), alpha=255 / high)
+            heat = cv2.multiply(cv2.applyColorMap(level, ramp), faint, scale=1 / 255)
+            key = Key(ramp[::17, 0].tolist(), high, "per mm²")
+            rgb = cv2.copyTo(heat, analysed, faint.copy())
+            maps.append(Picture(rgb, name, analysis.mpp, key=key, extent=analysis.size))
+    return maps
+
+
+def _histograms(survey: Survey, colours: np.ndarray) -> list[Histogram]:
+    cumulative = survey.areas.sum(axis=0).cumsum()
+    bar_um2 = 1 + int(np.searchsorted(cumulative, 0.99 * cumulative[-1])) // _HISTOGRAM_BARS
+    edges = bar_um2 * np.arange(_HISTOGRAM_BARS + 1)
+    bars = np.add.reduceat(survey.areas, edges[:-1], axis=1)
+    return [
+        Histogram(name, edges.tolist(), counts, colour, "Area, µm²")
+        for name, counts, colour in zip(survey.class_names, bars.tolist(), colours.tolist(), strict=True)
+        if any(counts)
+    ]

@@ -1,0 +1,1 @@
+"""A model, or predicted files, against the truth."""

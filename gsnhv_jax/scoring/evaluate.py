@@ -1,0 +1,115 @@
+"""Scores a model on labelled images."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+import cv2
+import numpy as np
+
+from gsnhv_jax.classes import CLASS_MERGES, UNKNOWN_TYPE, class_mapping, common_classes
+from gsnhv_jax.data.datasets import load_dataset
+from gsnhv_jax.data.degradations import DEGRADATIONS
+from gsnhv_jax.data.samples import LabelledImage, Sample
+from gsnhv_jax.errors import InputError
+from gsnhv_jax.formats.labels import compact_ids
+from gsnhv_jax.nuclei.metrics import score_image
+from gsnhv_jax.nuclei.segmenter import Segmenter
+from gsnhv_jax.progress import Progress
+from gsnhv_jax.scoring.report import write_score_report
+from gsnhv_jax.scoring.scores import Scores, class_notes
+
+
+class Examiner:
+    """Runs a model on labelled images, and expresses both sides in the classes that they have in common."""
+
+    def __init__(self, segmenter: Segmenter, true_classes: tuple[str, ...], *, tta: bool = False) -> None:
+        self._segmenter, self._tta = segmenter, tta
+        predicted_classes = segmenter.network.description.class_names
+        self.class_names = common_classes(true_classes, predicted_classes)
+        self._notes = class_notes(true_classes, predicted_classes, self.class_names)
+        self._true_type = np.append(class_mapping(true_classes, self.class_names), [UNKNOWN_TYPE])
+        merged = class_mapping(segmenter.network.class_names, self.class_names)
+        self._merge = merged[:, None] == np.arange(len(self.class_names))
+
+    def compare(self, sample: Sample, degradation: str | None = None) -> tuple[LabelledImage, LabelledImage]:
+        """The sample's truth, and the same image with the model's nuclei."""
+        truth = sample.load()
+        rgb, mpp = DEGRADATIONS[degradation](truth.rgb, truth.mpp) if degradation else (truth.rgb, truth.mpp)
+        nuclei = self._segmenter(rgb, mpp, tta=self._tta)
+        labels, types = nuclei.labels, np.full(len(nuclei), UNKNOWN_TYPE)
+        if self.class_names:
+            types = (nuclei.probabilities @ self._merge).argmax(axis=1)
+        if labels.shape != truth.labels.shape:
+            labels = cv2.resize(labels, truth.labels.shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+        labels, kept = compact_ids(labels)
+        truth = replace(truth, types=self._true_type[truth.types])
+        return truth, replace(truth, labels=labels, types=types[kept - 1])
+
+    def score(
+        self, samples: Sequence[Sample], degradation: str | None = None, progress: Progress | None = None
+    ) -> Scores:
+        """Score the samples, as they are or after one of `DEGRADATIONS`."""
+        images, notes = {}, list(self._notes)
+        for sample in samples:
+            true, found = self.compare(sample, degradation)
+            images[sample.name] = score_image(
+                true.labels, found.labels, true.types, found.types, mpp=true.mpp, valid=true.valid
+            )
+            notes += [f"{sample.name}: {note}" for note in true.notes]
+            if progress:
+                progress(degradation or "scoring", len(images), len(samples))
+        network = self._segmenter.network
+        details = {"model": {"name": network.name, "fingerprint": network.fingerprint}, "tta": self._tta}
+        return Scores(images, self.class_names, [], notes, details)
+
+
+def evaluate(
+    model: str | Path,
+    data: str | Path,
+    out: Path,
+    *,
+    mpp: float | None = None,
+    classes: str | None = None,
+    split: Literal["test", "train", "all"] | None = None,
+    tta: bool = False,
+    degraded: bool = False,
+    progress: Progress | None = None,
+) -> Scores:
+    """Score a model, and write `metrics.json` and `report.html` into `out`.
+
+    Args:
+        model: a bundled name, a run's folder or an exported model.
+        data, mpp: as for `load_dataset`.
+        out: a folder.
+        classes: the scheme for CoNSeP. By default HoVer-Net's for a model with its classes, else the paper's.
+        split: by default the test split, or all images where there is none.
+        tta: average over flips and turns.
+        degraded: also report the share of PQ that is kept under each of `DEGRADATIONS`.
+        progress: called with a description, the images done and their number.
+    """
+    segmenter = Segmenter.load(model)
+    has_hovernet_classes = set(segmenter.network.class_names) == set(CLASS_MERGES["hovernet"])
+    classes = classes or ("hovernet" if has_hovernet_classes else "paper")
+    dataset = load_dataset(data, mpp=mpp, classes=classes, progress=progress)
+    split = split or ("test" if dataset.test else "all")
+    samples = {"test": dataset.test, "train": dataset.train, "all": dataset.train + dataset.test}[split]
+    if not samples:
+        raise InputError(f"{data} has no {split} split. Use --split all.")
+    out.mkdir(parents=True, exist_ok=True)
+
+    examiner = Examiner(segmenter, dataset.class_names, tta=tta)
+    scores = examiner.score(samples, progress=progress)
+    details = scores.details | {"data": dataset.name, "split": split}
+    if degraded:
+        clean = scores.overall()["pq"]
+        each = {name: examiner.score(samples, name, progress).overall()["pq"] for name in DEGRADATIONS}
+        details["degraded"] = {
+            name: {"pq": pq, "kept": pq / clean if clean else None} for name, pq in each.items()
+        }
+    scores = replace(scores, unpaired=dataset.unpaired, notes=dataset.notes + scores.notes, details=details)
+    scores.write(out)
+    title = f"{segmenter.network.name} on {dataset.name}"
+    write_score_report(out, title, f"{len(samples)} images ({split})", scores, samples, examiner.compare)
+    return scores

@@ -1,0 +1,128 @@
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image
+
+from gsnhv_jax import InputError, sample_image
+from gsnhv_jax.slides.base import ArraySlide
+from gsnhv_jax.slides.open import open_slide
+
+RGB = sample_image()[:299, :499].copy()
+HALF = RGB[:-1:2, :-1:2].copy()
+TILED = {"tile": (64, 64), "photometric": "rgb"}
+
+
+def write_ome(path, convert=lambda rgb: rgb, **options):
+    scale = {"PhysicalSizeX": 500, "PhysicalSizeXUnit": "nm", "PhysicalSizeY": 500, "PhysicalSizeYUnit": "nm"}
+    with tifffile.TiffWriter(path, ome=True) as writer:
+        writer.write(convert(RGB), subifds=1, metadata=scale, **TILED, **options)
+        writer.write(convert(HALF), subfiletype=1, **TILED, **options)
+
+
+def write_generic(path):
+    with tifffile.TiffWriter(path) as writer:
+        writer.write(RGB, resolution=(20_000, 20_000), resolutionunit="centimeter", **TILED)
+        writer.write(HALF, photometric="rgb", rowsperstrip=16, subfiletype=1)
+
+
+def write_aperio(path):
+    with tifffile.TiffWriter(path) as writer:
+        for level in (RGB, HALF):
+            writer.write(level, description="Aperio Image Library\n|MPP = 0.5", metadata=None, **TILED)
+
+
+PYRAMIDS = {
+    "ome": write_ome,
+    "12 bits": lambda path: write_ome(path, lambda rgb: rgb.astype(np.uint16) << 4, compression="lzw"),
+    "planar": lambda path: write_ome(path, lambda rgb: np.moveaxis(rgb, -1, 0), planarconfig="separate"),
+    "alpha": lambda path: write_ome(
+        path, lambda rgb: np.pad(rgb, [(0, 0), (0, 0), (0, 1)], constant_values=255)
+    ),
+    "generic": write_generic,
+    "aperio": write_aperio,
+}
+
+
+@pytest.mark.parametrize("kind", PYRAMIDS)
+def test_a_pyramid_is_streamed_with_its_scale_levels_and_pixels(tmp_path, kind):
+    PYRAMIDS[kind](tmp_path / "slide.tif")
+    with open_slide(tmp_path / "slide.tif") as slide:
+        assert not isinstance(slide, ArraySlide)
+        assert slide.mpp == pytest.approx(0.5)
+        assert slide.levels == [(499, 299, 1), (249, 149, 2)]
+        np.testing.assert_array_equal(slide.read(0, 0, 499, 299), RGB)
+        np.testing.assert_array_equal(slide.read(63, 70, 130, 3), RGB[70:73, 63:193])
+        np.testing.assert_array_equal(slide.read(0, 0, 249, 149, level=1), HALF)
+
+
+def test_a_jpeg_pyramid_keeps_its_colours(tmp_path):
+    write_ome(tmp_path / "slide.tif", compression="jpeg", compressionargs={"level": 95})
+    with open_slide(tmp_path / "slide.tif") as slide:
+        assert np.abs(slide.read(0, 0, 499, 299).astype(int) - RGB).mean() < 3
+
+
+def test_tiles_that_were_never_scanned_are_white(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "slide.tif") as writer:
+        writer.write(iter([RGB[:64, :64], None]), shape=(64, 128, 3), dtype="uint8", subifds=1, **TILED)
+        writer.write(RGB[:32, :64], subfiletype=1, **TILED)
+    with open_slide(tmp_path / "slide.tif", mpp=0.5) as slide:
+        np.testing.assert_array_equal(slide.read(0, 0, 64, 64), RGB[:64, :64])
+        assert (slide.read(64, 0, 64, 64) == 255).all()
+
+
+@pytest.mark.parametrize("name", ["image.png", "image.jpg", "image.tif"])
+@pytest.mark.parametrize("dpi", [None, 72, 300, 2400])
+def test_a_screen_or_print_resolution_is_not_a_scale(tmp_path, name, dpi):
+    Image.fromarray(RGB).save(tmp_path / name, **({"dpi": (dpi, dpi)} if dpi else {}))
+    with pytest.raises(InputError, match=rf"{name}: .*--mpp .*0.25 is about 40x and 0.5 about 20x"):
+        open_slide(tmp_path / name)
+    assert open_slide(tmp_path / name, mpp=0.3).mpp == 0.3
+
+
+def test_a_microscope_s_scale_is_read_and_can_be_overridden(tmp_path):
+    Image.fromarray(RGB).save(tmp_path / "a.png", dpi=(101_600, 101_600))
+    tifffile.imwrite(tmp_path / "b.tif", RGB, imagej=True, resolution=(4, 4), metadata={"unit": "um"})
+    for name in ("a.png", "b.tif"):
+        assert open_slide(tmp_path / name).mpp == pytest.approx(0.25)
+    overridden = open_slide(tmp_path / "b.tif", mpp=0.5)
+    assert (overridden.mpp, overridden.stated_mpp) == (0.5, 0.25)
+
+
+@pytest.mark.parametrize("mpp", [0, -1, 20, 0.00025, float("nan"), float("inf")])
+def test_an_absurd_scale_is_refused(mpp):
+    with pytest.raises(InputError, match="not the magnification"):
+        ArraySlide(RGB, mpp)
+
+
+def test_oblong_pixels_are_refused(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", RGB, resolution=(40_000, 20_000), resolutionunit="centimeter")
+    with pytest.raises(InputError, match="square pixels"):
+        open_slide(tmp_path / "a.tif")
+
+
+@pytest.mark.parametrize("kind", ["ome", "generic", "aperio"])
+def test_a_cut_slide_is_named(tmp_path, kind):
+    path = tmp_path / "slide.svs"
+    PYRAMIDS[kind](path)
+    path.write_bytes(path.read_bytes()[:200_000])
+    with pytest.raises(InputError, match=r"slide\.svs: .*cut short"), open_slide(path, 0.5) as slide:
+        slide.read(0, 0, slide.width, slide.height)
+
+
+def test_real_slides_open(real_data):
+    with open_slide(real_data / "slides/cmu-1-small-region.svs") as slide:
+        assert (slide.width, slide.height, slide.mpp) == (2220, 2967, 0.499)
+    with open_slide(real_data / "slides/sm_image.dcm") as slide:
+        assert slide.read(0, 0, 50, 50).shape == (50, 50, 3)
+    with pytest.raises(InputError, match="states no scale"):
+        open_slide(real_data / "slides/tcga-no-mpp.svs")
+
+
+def test_a_label_photo_of_the_scan_s_shape_is_not_one_of_its_levels(tmp_path):
+    scan = np.full((640, 640, 3), (200, 100, 180), np.uint8)
+    with tifffile.TiffWriter(tmp_path / "a.ome.tif") as writer:
+        writer.write(scan, tile=(128, 128), subifds=1)
+        writer.write(scan[::2, ::2], tile=(128, 128), subfiletype=1)
+        writer.write(np.full((100, 100, 3), 255, np.uint8), metadata={"Name": "label"})
+    with open_slide(tmp_path / "a.ome.tif", 0.25) as slide:
+        assert [level.downsample for level in slide.levels] == [1, 2]
