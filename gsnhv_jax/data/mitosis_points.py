@@ -1,36 +1,26 @@
 """The label files of the mitosis contests: MITOS's CSV and MIDOG's JSON."""
 
 import json
-import re
 from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
 
 from gsnhv_jax.errors import InputError
+from gsnhv_jax.formats.points import read_number_rows, read_point_table
 
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
-_THOUSANDS_OR_DECIMAL = re.compile(r"(?<!\d)[1-9][.,]\d{3}(?!\d)")
 _MIDOG_MITOSIS, _MIDOG_LOOKALIKE = 1, 2
 
 
 def read_mitos_points(path: Path) -> np.ndarray:
     """(N, 2) x, y from MITOS-ATYPIA-14's `x,y` or `x,y,confidence` lines."""
-    points = []
-    for line, values in _rows(path):
-        if len(values) not in (2, 3) or not all(0 <= confidence <= 1 for confidence in values[2:]):
-            raise InputError(
-                f"{path}, line {line}: expected x,y and at most a confidence from 0 to 1; "
-                "keep those columns, with a point for decimals"
-            )
-        points.append(values[:2])
-    return np.array(points).reshape(-1, 2)
+    return read_point_table(path).xy
 
 
 def read_mitos_pixels(path: Path) -> np.ndarray:
     """(N, 2) centroids from MITOS 2012's lines, each of which lists one mitosis's pixels as `x,y,x,y,…`."""
     points = []
-    for line, values in _rows(path):
+    for line, values in read_number_rows(path):
         if len(values) % 2:
             raise InputError(f"{path}, line {line}: an odd count of numbers; list each pixel as x,y")
         points.append(np.reshape(values, (-1, 2)).mean(axis=0) + 0.5)  # Pixel k has its centre at k + 0.5.
@@ -66,32 +56,3 @@ def read_midog(path: Path) -> dict[str, tuple[np.ndarray, np.ndarray]] | None:
         name: (np.reshape(kinds[_MIDOG_MITOSIS], (-1, 2)), np.reshape(kinds[_MIDOG_LOOKALIKE], (-1, 2)))
         for name, kinds in found.items()
     }
-
-
-def _rows(path: Path) -> list[tuple[int, list[float]]]:
-    """Each line's number and values. Empty lines, comments and a header of x, y are skipped."""
-    try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path}: not UTF-8 text; save it as CSV UTF-8") from error
-    rows: list[tuple[int, list[float]]] = []
-    for number, line in enumerate(lines, start=1):
-        if line.startswith(("# ", "sep=")):
-            continue
-        cells = line.split(",")
-        if re.search("[;\t]", line.strip()):  # Such spreadsheets may write decimals with a comma.
-            if unclear := _THOUSANDS_OR_DECIMAL.search(line):
-                raise InputError(
-                    f"{path}, line {number}: {unclear[0]} could be thousands or a decimal; "
-                    "save it with commas between cells and no thousands separator"
-                )
-            cells = re.split("[;\t]", line.replace(",", "."))
-        cells = [cell.strip().strip('"').strip() for cell in cells]
-        while cells and not cells[-1]:
-            cells.pop()
-        if not cells or [cell.lower() for cell in cells[:2]] == ["x", "y"]:
-            continue
-        if odd := [cell for cell in cells if not _NUMBER.fullmatch(cell)]:
-            raise InputError(f"{path}, line {number}: {odd[0][:30]!r} is not a number; keep only rows of x,y")
-        rows.append((number, [float(cell) for cell in cells]))
-    return rows
