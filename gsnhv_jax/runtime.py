@@ -4,9 +4,27 @@ import ctypes
 import hashlib
 import os
 import platform
+import zlib
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -2, -3, -8
+_ZSTANDARD = bytes.fromhex("28b52ffd")
+
+
+def tune_process(*, training: bool = False) -> None:
+    """Set this process up as the `gsnhv` command does, so that compiled programs are kept between runs.
+
+    Args:
+        training: Also run CPU programs on the calling thread, which can keep a step's large scratch space.
+    """
+    import jax
+
+    reuse_freed_memory()
+    _enable_compile_cache()
+    if training:
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
 @cache
@@ -28,7 +46,7 @@ def reuse_freed_memory() -> None:
     mallopt(_M_ARENA_MAX, 1)  # Or each new thread keeps as much again, and a long slide's memory creeps up.
 
 
-def enable_compile_cache() -> None:
+def _enable_compile_cache() -> None:
     """Turn JAX's persistent cache on, unless the user has set one up or the folder cannot be written."""
     import jax
     import platformdirs
@@ -45,12 +63,26 @@ def enable_compile_cache() -> None:
     except OSError:
         return
     if os.access(folder, os.W_OK):
+        with suppress(OSError):  # Another process may be clearing it too.
+            drop_cut_entries(folder)
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 
-def tune_cpu_dispatch() -> None:
-    """Run CPU programs on the calling thread, where `reuse_freed_memory` can keep a step's large scratch."""
-    import jax
+def drop_cut_entries(folder: Path) -> None:
+    """Delete what a kill or a full disk left of a compiled program, which JAX would warn of and never mend.
 
-    jax.config.update("jax_cpu_enable_async_dispatch", False)
+    Only entries that changed since the last look are read.
+    """
+    import imagecodecs
+
+    marker = folder / ".checked"
+    checked = marker.stat().st_mtime_ns if marker.exists() else 0
+    marker.touch()
+    for entry in folder.glob("*-cache"):
+        if entry.stat().st_mtime_ns >= checked:
+            content = entry.read_bytes()
+            try:  # JAX compresses with Zstandard where that is installed.
+                (imagecodecs.zstd_decode if content.startswith(_ZSTANDARD) else zlib.decompress)(content)
+            except (zlib.error, RuntimeError):
+                entry.unlink(missing_ok=True)

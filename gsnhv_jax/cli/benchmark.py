@@ -9,7 +9,7 @@ from rich.table import Table
 from gsnhv_jax.atomic import write_json
 from gsnhv_jax.cli.settings import parse_settings, settings_parser
 from gsnhv_jax.nuclei.recipe import NucleiRecipe
-from gsnhv_jax.runtime import tune_cpu_dispatch
+from gsnhv_jax.runtime import tune_process
 
 
 def main(argv: list[str]) -> int:
@@ -30,7 +30,7 @@ def main(argv: list[str]) -> int:
     from gsnhv_jax.nuclei.network import NucleiNetwork
     from gsnhv_jax.runs.benchmark import network_throughput, stage_times
 
-    tune_cpu_dispatch()
+    tune_process(training=True)
     network = NucleiNetwork.load(recipe.init or "default")
     stage_times(network, SAMPLE_PATH, SAMPLE_MPP)  # Loads the libraries that each stage imports on first use.
     image = (arguments.image, arguments.image_mpp) if arguments.image else (SAMPLE_PATH, SAMPLE_MPP)

@@ -36,10 +36,10 @@ def main(argv: list[str]) -> int:
 
     from gsnhv_jax.cli.progress import progress_bar
     from gsnhv_jax.cli.score_table import print_scores
-    from gsnhv_jax.runtime import enable_compile_cache
+    from gsnhv_jax.runtime import tune_process
     from gsnhv_jax.scoring.evaluate import evaluate
 
-    enable_compile_cache()
+    tune_process()
     with progress_bar() as progress:
         scores = evaluate(
             options.model,

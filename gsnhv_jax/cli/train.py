@@ -9,12 +9,12 @@ from gsnhv_jax.cli.progress import progress_bar, tell
 from gsnhv_jax.cli.settings import parse_settings, settings_parser, split_configs
 from gsnhv_jax.errors import InputError
 from gsnhv_jax.nuclei.recipe import NucleiRecipe
-from gsnhv_jax.runtime import enable_compile_cache, tune_cpu_dispatch
+from gsnhv_jax.runtime import tune_process
 
 
 def main(argv: list[str]) -> int:
     """Train a nuclei model, or the mitosis detector if the config says `job: mitosis`."""
-    tune_cpu_dispatch()
+    tune_process(training=True)
     if _job(argv) == "mitosis":
         from gsnhv_jax.cli import train_mitosis
 
@@ -41,7 +41,6 @@ def main(argv: list[str]) -> int:
 
     from gsnhv_jax.runs.train_nuclei import train_nuclei
 
-    enable_compile_cache()
     with progress_bar() as progress:
         train_nuclei(recipe, arguments.out, progress=progress, tell=tell)
     return 0

@@ -17,9 +17,9 @@ def main(argv: list[str]) -> int:
     arguments, config = parse_settings(MitosisConfig, parser, argv)
 
     from gsnhv_jax.runs.train_mitosis import train_mitosis
-    from gsnhv_jax.runtime import enable_compile_cache
+    from gsnhv_jax.runtime import tune_process
 
-    enable_compile_cache()
+    tune_process()
     with progress_bar() as progress:
         metrics = train_mitosis(config, arguments.out, test=arguments.test, progress=progress, tell=tell)
     _print_scores(metrics)

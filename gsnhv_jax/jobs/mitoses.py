@@ -70,9 +70,9 @@ class MitosesJob(SlideJob):
     def _detector(self) -> "MitosisDetector":
         """Loaded where the job runs, so that whoever submits it to a cluster starts no JAX."""
         from gsnhv_jax.mitosis.detector import MitosisDetector
-        from gsnhv_jax.runtime import enable_compile_cache
+        from gsnhv_jax.runtime import tune_process
 
-        enable_compile_cache()
+        tune_process()
         return MitosisDetector.load(self.model, backbone=self.backbone)
 
     def __call__(self, source: Source, progress: Progress | None = None) -> Outcome:

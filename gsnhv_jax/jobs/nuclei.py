@@ -93,9 +93,9 @@ class SegmentJob(SlideJob):
     def _network(self) -> "NucleiNetwork":
         """Loaded where the job runs, so that whoever submits it to a cluster starts no JAX."""
         from gsnhv_jax.nuclei.network import NucleiNetwork
-        from gsnhv_jax.runtime import enable_compile_cache
+        from gsnhv_jax.runtime import tune_process
 
-        enable_compile_cache()
+        tune_process()
         return NucleiNetwork.load(self.model)
 
     def __call__(self, source: Source, progress: Progress | None = None) -> Outcome:
