@@ -1,4 +1,9 @@
-"""The error that users can act on."""
+"""The error that users can act on, and how a message names a setting."""
+
+import re
+
+SETTING = re.compile(r"`([a-z][\w.]*)=([^`]*)`")
+"""A message writes a setting as Python takes it, `mpp=` or `tile=512`. The command shows its own flag."""
 
 
 class InputError(ValueError):

@@ -41,7 +41,7 @@ def load_dataset(
     """
     scheme = merged_classes(classes)
     if mpp is not None:
-        check_mpp(mpp, str(path), "--data.mpp")
+        check_mpp(mpp, str(path), "data.mpp")
     root = Path(path).expanduser()
     if str(path).startswith(TFDS_PREFIX) or (str(path) in TFDS_NAMES and not root.exists()):
         try:

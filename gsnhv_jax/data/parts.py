@@ -92,7 +92,7 @@ def whole_image(image: Path, labels: Path, mpp: float | None) -> LabelledWindow:
 def _open(image: Path, given: float | None, annotated: float | None = None) -> Iterator[tuple[Slide, float]]:
     """The image and its µm per pixel: as given, else as it states, else as its annotations do."""
     with open_slide(image, given or MAX_MPP) as slide:  # Any scale opens it; `stated_mpp` is the file's own.
-        yield slide, check_mpp(given or slide.stated_mpp or annotated, str(image), "--data.mpp")
+        yield slide, check_mpp(given or slide.stated_mpp or annotated, str(image), "data.mpp")
 
 
 def _read_whole(image: Path, labels: Path, given: float | None) -> tuple[np.ndarray, Labels, float]:

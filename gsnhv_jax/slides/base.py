@@ -74,13 +74,13 @@ class ArraySlide(Slide):
         return self.rgb[y : y + height, x : x + width]
 
 
-def check_mpp(mpp: float | None, name: str, option: str = "--mpp") -> float:
-    """`mpp`, if it is a scale at which nuclei can be seen."""
+def check_mpp(mpp: float | None, name: str, setting: str = "mpp") -> float:
+    """`mpp`, if it is a scale at which nuclei can be seen. Messages ask for it as `setting`."""
     if mpp is None:
-        raise InputError(f"{name}: states no scale; give its µm per pixel with {option} ({_HINT})")
+        raise InputError(f"{name}: states no scale; give its µm per pixel with `{setting}=` ({_HINT})")
     if not MIN_MPP <= mpp <= MAX_MPP:
         raise InputError(
-            f"{name}: {option} {mpp:g} is outside {MIN_MPP} to {MAX_MPP}; "
+            f"{name}: `{setting}={mpp:g}` is outside {MIN_MPP} to {MAX_MPP}; "
             f"give the µm per pixel, not the magnification ({_HINT})"
         )
     return float(mpp)

@@ -86,7 +86,7 @@ def check_tile(tile: int | None) -> None:
     """Refuse a tile too small to be worth its halo or too large for memory."""
     if tile is not None and not MIN_TILE <= tile <= MAX_TILE:
         raise InputError(
-            f"--tile {tile} is outside {MIN_TILE} to {MAX_TILE} pixels; leave it out for the default"
+            f"`tile={tile}` is outside {MIN_TILE} to {MAX_TILE} pixels; leave it out for the default"
         )
 
 

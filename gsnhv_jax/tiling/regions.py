@@ -29,7 +29,7 @@ class DrawnRegions:
             if not on_slide.area:
                 raise InputError(
                     f"{slide.name}: region {name!r} of {path} lies outside its {slide.width} × "
-                    f"{slide.height} pixels; give --roi the annotations of this slide"
+                    f"{slide.height} pixels; give `roi=` the annotations of this slide"
                 )
             parts = shapely.get_parts(on_slide)  # Cutting can leave lines and points too.
             self.named.append((name, shapely.multipolygons(parts[shapely.area(parts) > 0])))

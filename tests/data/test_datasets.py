@@ -141,7 +141,7 @@ def test_mistakes_are_named(tmp_path):
     with pytest.raises(InputError, match=r"no image with labels.*a\.png"):
         load_dataset(tmp_path, mpp=0.25)
     save(tmp_path / "a_mask.png", LABELS[:64].astype(np.uint8))
-    with pytest.raises(InputError, match=r"a\.png: states no scale.*--data\.mpp"):
+    with pytest.raises(InputError, match=r"a\.png: states no scale.*`data\.mpp=`"):
         load_dataset(tmp_path).train[0].load()
     with pytest.raises(InputError, match="mpp 40 is outside"):
         load_dataset(tmp_path, mpp=40)

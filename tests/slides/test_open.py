@@ -74,7 +74,7 @@ def test_tiles_that_were_never_scanned_are_white(tmp_path):
 @pytest.mark.parametrize("dpi", [None, 72, 300, 2400])
 def test_a_screen_or_print_resolution_is_not_a_scale(tmp_path, name, dpi):
     Image.fromarray(RGB).save(tmp_path / name, **({"dpi": (dpi, dpi)} if dpi else {}))
-    with pytest.raises(InputError, match=rf"{name}: .*--mpp .*0.25 is about 40x and 0.5 about 20x"):
+    with pytest.raises(InputError, match=rf"{name}: .*`mpp=` .*0.25 is about 40x and 0.5 about 20x"):
         open_slide(tmp_path / name)
     assert open_slide(tmp_path / name, mpp=0.3).mpp == 0.3
 

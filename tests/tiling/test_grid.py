@@ -40,5 +40,5 @@ def test_tiles_shrink_to_the_tissue_or_go():
 
 @pytest.mark.parametrize("tile", [0, -512, 100_000])
 def test_an_absurd_tile_is_refused(tile):
-    with pytest.raises(InputError, match="--tile"):
+    with pytest.raises(InputError, match="`tile="):
         Grid(Box(0, 0, 10, 10), tile=tile, halo=48, multiple=16)

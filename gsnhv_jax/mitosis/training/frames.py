@@ -25,7 +25,7 @@ def open_frame(frame: MitosisFrame) -> Slide:
     try:
         slide = open_slide(frame.path, frame.mpp)
     except InputError as error:
-        raise InputError(str(error).replace("--mpp", "--data.mpp")) from error
+        raise InputError(str(error).replace("`mpp=", "`data.mpp=")) from error
     points = np.vstack([frame.mitoses, frame.lookalikes]) + slide.offset
     margin = 8 / slide.mpp  # A box around a figure that the edge cuts can have its centre outside.
     outside = ((points < -margin) | (points > np.add((slide.width, slide.height), margin))).any(axis=1)
