@@ -24,7 +24,7 @@ def main(argv: list[str]) -> int:
     add(
         "--split",
         choices=["test", "train", "all"],
-        help="by default test, or all where there is no test split",
+        help="by default test, or all where there is no test split, less the model's training images",
     )
     add("--tta", action="store_true", help="average over flips and turns")
     add(

@@ -25,10 +25,14 @@ def main(argv: list[str]) -> int:
     from gsnhv_jax.cli.progress import progress_bar
     from gsnhv_jax.cli.score_table import print_scores
     from gsnhv_jax.scoring.folders import score_folders
+    from gsnhv_jax.scoring.output import check_replaceable, replacing
+    from gsnhv_jax.scoring.scores import METRICS_FILE
 
     truth, predicted, out = Path(options.truth), Path(options.predicted), Path(options.out)
+    check_replaceable(out, [METRICS_FILE])
     with progress_bar() as progress:
         scores = score_folders(truth, predicted, mpp=options.mpp, classes=options.classes, progress=progress)
-    scores.write(out)
+    with replacing(out, [METRICS_FILE]):
+        scores.write(out)
     print_scores(scores, out)
     return 0

@@ -20,6 +20,7 @@ def print_scores(scores: "Scores", out: Path) -> None:
     headings, rows = scores.table()
     console = Console(markup=False, highlight=False, emoji=False, width=_NEVER_WRAPPED)
     console.print(_table(headings, rows))
+    messages.print(scores.pooled_text())
     if degraded := scores.details.get("degraded"):
         rows = [[name, f"{its['pq']:.3f}", f"{its['kept'] or 0:.1%}"] for name, its in degraded.items()]
         console.print("", _table(["degradation", "PQ", "kept"], rows))

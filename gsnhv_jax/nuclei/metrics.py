@@ -2,6 +2,7 @@
 
 Dice, AJI, AJI+, DQ, SQ and PQ are computed per image and averaged. F_d and F_c are pooled over images.
 An image in which neither side has a nucleus scores 1; one in which only one side has any scores 0.
+`pq_pooled` counts every nucleus once, so empty images cannot lift it.
 """
 
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 from scipy.optimize import linear_sum_assignment
-from scipy.sparse.csgraph import min_weight_full_bipartite_matching
+from scipy.sparse.csgraph import connected_components, min_weight_full_bipartite_matching
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
@@ -25,6 +26,7 @@ NO_PARTNER = -2
 # The published pairing needs every true-to-predicted distance. Past this many (5,000 nuclei a side) it
 # would take minutes and gigabytes, so only centroids within the radius are candidates.
 MAX_DENSE_DISTANCES = 25_000_000
+_ENTRIES_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
@@ -95,6 +97,8 @@ def summarise(scores: Sequence[ImageScore], class_names: Sequence[str] = ()) -> 
     """Overall scores of one or more images, as plain JSON values.
 
     Returns `SEGMENTATION_METRICS`, `f_d`, `precision`, `recall`, `true_nuclei`, `predicted_nuclei`, and:
+        pq_pooled: the PQ of all the images taken as one.
+        empty_images: how many have no true nucleus.
         f_c: class name -> F_c, or None for a class that neither side has. Empty without classes.
         confusion: counts, rows true and columns predicted. The last column holds true nuclei that were
             missed or given none of these classes, and the last row predictions with no true partner.
@@ -106,7 +110,12 @@ def summarise(scores: Sequence[ImageScore], class_names: Sequence[str] = ()) -> 
     }
     present = np.concatenate([score.type_pairs for score in scores]) != NO_PARTNER
     paired, (true, predicted) = int(present.all(axis=1).sum()), present.sum(axis=0).tolist()
+    # An image's PQ is its matches' summed IoU over half its nuclei, so weighting by nuclei pools it.
+    nuclei = np.array([(score.type_pairs != NO_PARTNER).sum(axis=0) for score in scores])
+    weighted_pq = nuclei.sum(axis=1) @ [score.segmentation["pq"] for score in scores]
     summary |= {
+        "pq_pooled": float(weighted_pq / (true + predicted)) if true + predicted else 1.0,
+        "empty_images": int((nuclei[:, 0] == 0).sum()),
         "f_d": 2 * paired / (true + predicted) if true + predicted else 1.0,
         "precision": paired / predicted if predicted else float(not true),
         "recall": paired / true if true else float(not predicted),
@@ -195,6 +204,35 @@ def _aggregated_jaccard(table: _Overlaps, chosen: np.ndarray) -> float:
 
 def _best_matching(rows: np.ndarray, columns: np.ndarray, gains: np.ndarray) -> np.ndarray:
     """Indices of the entries, no two in one row or column, whose positive gains have the largest sum."""
+    # The solver's time grows with the square of its input, so it gets a few whole clusters at a time.
+    # An entry that gains more than its two best rivals together is sure, and dropping those parts clusters.
+    sure = gains > _best_rival(rows, gains) + _best_rival(columns, gains)
+    undecided = np.flatnonzero(~np.isin(rows, rows[sure]) & ~np.isin(columns, columns[sure]))
+    nodes = rows.max() + columns.max() + 2
+    edges = rows[undecided], rows.max() + 1 + columns[undecided]
+    graph = sparse.coo_matrix((gains[undecided], edges), shape=(nodes, nodes))
+    clusters = connected_components(graph, directed=False)[1][rows]
+    order = undecided[np.argsort(clusters[undecided], kind="stable")]
+    starts = np.unique(np.searchsorted(clusters[order], clusters[order[::_ENTRIES_AT_ONCE]]))
+    parts = np.split(order, starts)[1:]
+    solved = [part[_solve_matching(rows[part], columns[part], gains[part])] for part in parts]
+    return np.concatenate([np.flatnonzero(sure), *solved])
+
+
+def _best_rival(groups: np.ndarray, gains: np.ndarray) -> np.ndarray:
+    """For each entry, the largest gain of the others in its group, or 0."""
+    order = np.lexsort((-gains, groups))
+    leaders = order[np.unique(groups[order], return_index=True)[1]]
+    first, second = np.zeros((2, groups.max() + 1))
+    first[groups[leaders]] = gains[leaders]
+    np.maximum.at(second, np.delete(groups, leaders), np.delete(gains, leaders))
+    rivals = first[groups]
+    rivals[leaders] = second[groups[leaders]]
+    return rivals
+
+
+def _solve_matching(rows: np.ndarray, columns: np.ndarray, gains: np.ndarray) -> np.ndarray:
+    rows, columns = (np.unique(side, return_inverse=True)[1] for side in (rows, columns))
     height, width = rows.max() + 1, columns.max() + 1
     # The solver matches every row, so each gets a spare column of its own that gains nothing.
     spare = np.arange(height)

@@ -143,7 +143,9 @@ def train_nuclei(
     with claim_run(out, asdict(recipe) | found):
         if jax.process_index() == 0:
             tell(f"Check the overlays in {summary.write(out)}")
-        best = fit(task, _loop_settings(recipe), out, progress, on_best=save)
+        best = fit(
+            task, _loop_settings(recipe), out, progress, on_best=lambda variables, step: save(variables)
+        )
         kept_outlines = task.kept_outlines(best)
         if kept_outlines and data.class_names and recipe.head_only < 1:
             # Usual where the labels are our own outlines with corrected classes.

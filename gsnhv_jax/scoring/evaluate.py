@@ -17,8 +17,10 @@ from gsnhv_jax.formats.labels import compact_ids
 from gsnhv_jax.nuclei.metrics import score_image
 from gsnhv_jax.nuclei.segmenter import Segmenter
 from gsnhv_jax.progress import Progress
-from gsnhv_jax.scoring.report import write_score_report
-from gsnhv_jax.scoring.scores import Scores, class_notes
+from gsnhv_jax.scoring.output import check_replaceable, replacing
+from gsnhv_jax.scoring.report import REPORT_FILE, write_score_report
+from gsnhv_jax.scoring.scores import METRICS_FILE, Scores, class_notes
+from gsnhv_jax.scoring.seen import seen_images
 
 
 class Examiner:
@@ -82,9 +84,10 @@ def evaluate(
     Args:
         model: a bundled name, a run's folder or an exported model.
         data, mpp: as for `load_dataset`.
-        out: a folder.
+        out: a folder other than a run's. Only unedited files of an earlier scoring are replaced.
         classes: the scheme for CoNSeP. By default HoVer-Net's for a model with its classes, else the paper's.
-        split: by default the test split, or all images where there is none.
+        split: by default the test split, or all images where there is none, less any that the model was
+            trained on. If that leaves none, they are all scored. A note says either.
         tta: average over flips and turns.
         degraded: also report the share of PQ that is kept under each of `DEGRADATIONS`.
         progress: called with a description, the images done and their number.
@@ -93,23 +96,34 @@ def evaluate(
     has_hovernet_classes = set(segmenter.network.class_names) == set(CLASS_MERGES["hovernet"])
     classes = classes or ("hovernet" if has_hovernet_classes else "paper")
     dataset = load_dataset(data, mpp=mpp, classes=classes, progress=progress)
-    split = split or ("test" if dataset.test else "all")
+    is_default_split, split = split is None, split or ("test" if dataset.test else "all")
     samples = {"test": dataset.test, "train": dataset.train, "all": dataset.train + dataset.test}[split]
     if not samples:
         raise InputError(f"{data} has no {split} split. Use --split all.")
-    out.mkdir(parents=True, exist_ok=True)
+    check_replaceable(out, (METRICS_FILE, REPORT_FILE))
+
+    training = segmenter.network.description.training
+    seen = set(seen_images(samples, dataset, training, Path(model).expanduser(), Path(data)))
+    leave_out = is_default_split and "images" in training and len(seen) < len(samples)
+    caution = f"The model was trained on or chosen by {len(seen)} of the {len(samples)} images, " + (
+        "which are left out." if leave_out else "so these scores read higher than they will on new ones."
+    )
+    samples = [sample for sample in samples if not (leave_out and sample.name in seen)]
 
     examiner = Examiner(segmenter, dataset.class_names, tta=tta)
     scores = examiner.score(samples, progress=progress)
-    details = scores.details | {"data": dataset.name, "split": split}
+    details = scores.details | {"data": dataset.name, "split": split, "training_images": sorted(seen)}
     if degraded:
         clean = scores.overall()["pq"]
         each = {name: examiner.score(samples, name, progress).overall()["pq"] for name in DEGRADATIONS}
         details["degraded"] = {
             name: {"pq": pq, "kept": pq / clean if clean else None} for name, pq in each.items()
         }
-    scores = replace(scores, unpaired=dataset.unpaired, notes=dataset.notes + scores.notes, details=details)
-    scores.write(out)
+    notes = [*dataset.notes, *scores.notes, *([caution] if seen else [])]
+    scores = replace(scores, unpaired=dataset.unpaired, notes=notes, details=details)
     title = f"{segmenter.network.name} on {dataset.name}"
-    write_score_report(out, title, f"{len(samples)} images ({split})", scores, samples, examiner.compare)
+    subtitle = f"{len(samples)} images ({split})" + (f". {caution}" if seen else "")
+    with replacing(out, (METRICS_FILE, REPORT_FILE)):
+        scores.write(out)
+        write_score_report(out, title, subtitle, scores, samples, examiner.compare)
     return scores

@@ -45,7 +45,9 @@ def write_score_report(
         ),
         Section("Worst images", "By PQ. Grey areas were not annotated, and are not scored.", pictures, 480),
         Section(
-            "Scores", "F_d and F_c pool all nuclei; the rest are means over images.", [Table(*scores.table())]
+            "Scores",
+            f"F_d and F_c pool all nuclei; the rest are means over images. {scores.pooled_text()}",
+            [Table(*scores.table())],
         ),
         notes_section(scores.notes, scores.unpaired),
     ]

@@ -56,6 +56,14 @@ class Scores:
         ]
         return ["image", *METRIC_NAMES.values(), *(f"F_c {name}" for name in overall["f_c"])], rows
 
+    def pooled_text(self) -> str:
+        """A sentence on the pooled PQ, and on the images whose emptiness sways the means."""
+        overall = self.overall()
+        empty = f" Images with no true nucleus: {overall['empty_images']}, each scoring 1 or 0 in the means."
+        return f"PQ pooled over all nuclei is {overall['pq_pooled']:.3f}." + empty * bool(
+            overall["empty_images"]
+        )
+
     def write(self, folder: Path) -> None:
         """Write `metrics.json`, with the overall figures at its top level."""
         each = {

@@ -27,7 +27,7 @@ def fit(
     config: LoopConfig,
     out: Path,
     progress: Progress | None = None,
-    on_best: Callable[[Variables], None] | None = None,
+    on_best: Callable[[Variables, int], None] | None = None,
 ) -> Variables:
     """Train in the folder `out`, from its checkpoint if it has one. Hold the folder with `claim_run` first.
 
@@ -36,7 +36,7 @@ def fit(
         config: Length, batch and optimiser.
         out: Gets `checkpoints`, `log.jsonl`, `tensorboard` and `samples`.
         progress: Called with a description, the steps done and the total.
-        on_best: Called, on the first host, with the variables whenever they are the best so far.
+        on_best: Called, on the first host, with the variables and their step when they are the best so far.
 
     Returns:
         The variables that validated best, as NumPy arrays; the last ones if none had a score.
@@ -88,7 +88,7 @@ def fit(
                 if score >= best["score"]:
                     best = {**nothing_yet, "variables": variables, "score": score}
                     if log and on_best and np.isfinite(score):
-                        on_best(variables)
+                        on_best(variables, done)
                 else:
                     best["tries_since"] = best["tries_since"] + np.int32(1)
                 checkpoints.save(done, {"state": state, "best": replicated(best)})

@@ -82,3 +82,30 @@ def test_labels_of_another_size_stop_it_with_one_line(folders, capsys):
     assert main(["score", *map(str, folders), "--out", str(folders[0] / "out")]) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert "a.npy has shape (64, 128)" in line
+
+
+def test_only_its_own_unedited_scores_are_replaced(folders, capsys):
+    for folder in folders:
+        np.save(folder / "a.npy", LABELS)
+    assert score(folders)["pq"] == 1
+    np.save(folders[1] / "a.npy", 0 * LABELS)
+    assert score(folders)["pq"] == 0
+    for name, cause in [("out", "was edited"), ("true", "is there already")]:
+        own = folders[0].parent / name / "metrics.json"
+        own.write_text("mine")
+        assert main(["score", *map(str, folders), "--out", str(own.parent)]) == 1
+        assert (own.read_text(), cause in capsys.readouterr().err) == ("mine", True)
+
+
+def test_empty_images_are_counted_and_do_not_lift_the_pooled_pq(folders):
+    pairs = {
+        "half": ([1, 1, 1, 1, 0, 2, 2], [7, 7, 7, 0, 0, 0, 0]),
+        "whole": ([1, 0], [1, 0]),
+        "empty": ([0], [0]),
+    }
+    for name, sides in pairs.items():
+        for folder, row in zip(folders, sides, strict=True):
+            np.save(folder / f"{name}.npy", np.pad([row], 4))
+    metrics = score(folders)
+    assert (metrics["pq"], metrics["empty_images"]) == (pytest.approx(2.5 / 3), 1)
+    assert metrics["pq_pooled"] == pytest.approx((3 / 4 + 1) / (2 + 1 / 2))

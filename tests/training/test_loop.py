@@ -101,9 +101,9 @@ def test_a_batch_in_parts_gives_the_update_of_the_whole(tmp_path):
 def test_the_best_model_is_returned_and_patience_stops_for_good(tmp_path):
     config, kept = replace(CONFIG, steps=40, patience=2), []
     task = Toy(scores={4: None, 8: 0.7, 12: 0.5, 16: None})
-    assert_same(fit(task, config, tmp_path, on_best=kept.append), task.validated[8])
+    assert_same(fit(task, config, tmp_path, on_best=lambda *best: kept.append(best)), task.validated[8])
     assert list(task.validated) == [4, 8, 12, 16]
-    assert_same(kept, [task.validated[8]])
+    assert_same(kept, [(task.validated[8], 8)])
     assert_same(fit(Toy(), config, tmp_path), task.validated[8])
 
 
