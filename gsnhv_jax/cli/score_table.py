@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from rich.console import Console
 from rich.table import Table
 
-from gsnhv_jax.cli.progress import messages
+from gsnhv_jax.cli.progress import tell
 
 if TYPE_CHECKING:
     from gsnhv_jax.scoring.scores import Scores
@@ -20,15 +20,15 @@ def print_scores(scores: "Scores", out: Path) -> None:
     headings, rows = scores.table()
     console = Console(markup=False, highlight=False, emoji=False, width=_NEVER_WRAPPED)
     console.print(_table(headings, rows))
-    messages.print(scores.pooled_text())
+    tell(scores.pooled_text())
     if degraded := scores.details.get("degraded"):
         rows = [[name, f"{its['pq']:.3f}", f"{its['kept'] or 0:.1%}"] for name, its in degraded.items()]
         console.print("", _table(["degradation", "PQ", "kept"], rows))
     for path in scores.unpaired:
-        messages.print(f"no partner, so not scored: {path}")
+        tell(f"no partner, so not scored: {path}")
     for note in scores.notes:
-        messages.print(f"note: {note}")
-    messages.print(f"Saved in {out}")
+        tell(f"note: {note}")
+    tell(f"Saved in {out}")
 
 
 def _table(headings: list[str], rows: list[list[str]]) -> Table:

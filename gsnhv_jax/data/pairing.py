@@ -9,7 +9,8 @@ from pathlib import Path
 
 from gsnhv_jax.data.samples import Split
 from gsnhv_jax.errors import InputError
-from gsnhv_jax.formats.labels import ARRAY_SUFFIXES, RASTER_SUFFIXES, has_one_channel
+from gsnhv_jax.formats.labels import ARRAY_SUFFIXES, JPEG_SUFFIXES, RASTER_SUFFIXES, has_one_channel
+from gsnhv_jax.formats.names import FILE_NAMES, SUMMARY_NAME
 from gsnhv_jax.slides.images import IMAGE_SUFFIXES, visible_files
 from gsnhv_jax.slides.open import SLIDE_SUFFIXES, is_picture
 
@@ -27,8 +28,9 @@ _SPLIT_WORDS: dict[str, Split] = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 # What `gsnhv segment` writes into a folder named after the image.
-_RESULT_FILES = ("nuclei.geojson", "nuclei.geojson.gz", "hovernet.mat", "labels.tif")
-_RESULT_PICTURES = ("labels.tif", "overlay.png")
+_RESULT_FILES = tuple(FILE_NAMES[kind] for kind in ("geojson", "geojson.gz", "mat", "labels"))
+_RESULT_PICTURES = (FILE_NAMES["labels"], FILE_NAMES["overlay"])
+_MASK_SUFFIXES = (*RASTER_SUFFIXES, *JPEG_SUFFIXES)
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,10 @@ def pair_label_folders(truth: Path, predicted: Path) -> tuple[list[tuple[NamedFi
         files = _named_files(root)
         labels = [file for file in files if file.is_labels]
         # Colour-coded labels look like images, and are what a folder with nothing else must hold.
-        sides.append(labels or [file for file in files if file.path.suffix.lower() in RASTER_SUFFIXES])
+        lossless = [file for file in files if file.path.suffix.lower() in RASTER_SUFFIXES]
+        sides.append(
+            labels or lossless or [file for file in files if file.path.suffix.lower() in JPEG_SUFFIXES]
+        )
     return _pair(*sides)
 
 
@@ -101,7 +106,7 @@ def _named_files(root: Path, wanted: Callable[[Path], bool] = lambda _: True) ->
     # A folder of results has a summary, or at least no picture of its own for the labels to belong to.
     pictured = {path.parent for path in paths if is_picture(path) and path.name not in _RESULT_PICTURES}
     results = {path.parent for path in paths if path.name in _RESULT_FILES} - pictured
-    results |= {path.parent for path in paths if path.name == "summary.json" and path.parent != root}
+    results |= {path.parent for path in paths if path.name == SUMMARY_NAME and path.parent != root}
     found = []
     for path in filter(wanted, paths):
         if path.parent not in results or _stem(path.name) == path.parent.name:
@@ -110,7 +115,7 @@ def _named_files(root: Path, wanted: Callable[[Path], bool] = lambda _: True) ->
             stem, place = path.parent.resolve().name, root if path.parent == root else path.parent.parent
         else:
             continue
-        if path.name not in (stem, "metrics.json", "summary.json") and (
+        if path.name not in (stem, "metrics.json", SUMMARY_NAME) and (
             file := _describe(path, stem, place.relative_to(root).parts)
         ):
             found.append(file)
@@ -136,9 +141,11 @@ def _describe(path: Path, stem: str, folders: Sequence[str]) -> NamedFile | None
         elif roles or numbers or not named_split:  # Kumar's test_same and test_diff stay apart.
             kept.append(folder)
     suffix = path.suffix.lower()
-    if suffix in RASTER_SUFFIXES:
+    if suffix in _MASK_SUFFIXES:
         named_as_labels = in_labels or not _LABEL_WORDS.isdisjoint(_words(stem)[-1:])
-        is_labels = named_as_labels or (in_labels is None and has_one_channel(path))
+        is_labels = named_as_labels or (
+            in_labels is None and suffix in RASTER_SUFFIXES and has_one_channel(path)
+        )
     else:
         is_labels = not is_picture(path)
     return NamedFile(path, stem, "/".join((*folders, stem)), tuple(kept), split, is_labels)
@@ -159,22 +166,37 @@ def _words(name: str) -> list[str]:
 
 
 def _bare_stem(file: NamedFile) -> tuple[str, ...]:
-    return tuple(word for word in _words(file.stem) if word not in _ROLE_WORDS)
+    stem = file.stem.removesuffix("_cp_masks")  # Cellpose's name for its label image.
+    return tuple(word for word in _words(stem) if word not in _ROLE_WORDS)
 
 
 def _pair(
     first: list[NamedFile], second: list[NamedFile]
 ) -> tuple[list[tuple[NamedFile, NamedFile]], list[Path]]:
     """The pairs and the other files. Our own results count only if nothing else pairs: they are no truth."""
+    # Cellpose keeps a pickle beside the label image of the same nuclei.
+    files = first + second
+    pickles = {
+        f"{file.place.removesuffix('_cp_masks')}_seg" for file in files if file.stem.endswith("_cp_masks")
+    }
+    first, second = ([file for file in side if file.place not in pickles] for side in (first, second))
     others = ([file for file in side if file.path.name not in _RESULT_FILES] for side in (first, second))
     pairs = _match(*others) or _match(first, second)
     paired = {file.path for pair in pairs for file in pair}
-    return pairs, [file.path for file in first + second if file.path not in paired]
+    return pairs, [file.path for file in files if file.path not in paired]
 
 
 def _match(first: list[NamedFile], second: list[NamedFile]) -> list[tuple[NamedFile, NamedFile]]:
-    """Pair by place and stem; then allowing `a` with `a_mask`; then both again across unrelated folders."""
+    """Pair by place and stem; then allowing `a` with `a_mask`; then both again across other folders.
+
+    Files of different patients or splits never pair.
+    """
     pairs: list[tuple[NamedFile, NamedFile]] = []
+    cases = _cases(first, second) | _cases(second, first)
+
+    def agree(one: NamedFile, other: NamedFile) -> bool:
+        same_split = len({one.split, other.split} - {None}) < 2
+        return same_split and (cases[one] <= cases[other] or cases[other] <= cases[one])
 
     def match(key: Callable[[NamedFile], Hashable]) -> None:
         taken = [{_identity(pair[side]) for pair in pairs} for side in (0, 1)]
@@ -185,17 +207,43 @@ def _match(first: list[NamedFile], second: list[NamedFile]) -> list[tuple[NamedF
                     candidates[key(file)][side].append(file)
         for left, right in candidates.values():
             if len({_identity(file) for file in left}) == len({_identity(file) for file in right}) == 1:
-                pairs.append((min(left, key=_preference), min(right, key=_preference)))
+                pair = min(left, key=_preference), min(right, key=_preference)
+                if agree(*pair):
+                    pairs.append(pair)
 
     match(_identity)
     match(lambda file: (file.split, file.folders, _bare_stem(file)))
     # A folder whose files found partners nearby is a patient's: what is left in it has no partner elsewhere.
     nearby = {file.path.parent for pair in pairs for file in pair}
     first, second = ([file for file in side if file.path.parent not in nearby] for side in (first, second))
+    match(lambda file: (file.split, cases[file], _bare_stem(file)))
     match(lambda file: (file.folders[-1:], file.stem))
     match(lambda file: file.stem)
     match(_bare_stem)
     return sorted(pairs, key=lambda pair: pair[0].path)
+
+
+def _cases(files: list[NamedFile], others: list[NamedFile]) -> dict[NamedFile, frozenset[tuple[str, ...]]]:
+    """The words of each file's folders that could name its patient.
+
+    A word above all of `files` and none of `others` names their role instead, as in `scans` and `drawn`,
+    unless it is a number or a letter.
+    """
+
+    def words(folder: str) -> list[str]:
+        return _words(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", folder))
+
+    above = [{word for folder in file.folders for word in words(folder)} for file in files]
+    elsewhere = {word for file in others for folder in file.folders for word in words(folder)}
+    shared = set.intersection(*above) - elsewhere if files else set()
+    roles = (
+        {word for word in shared if len(word) > 1 and not word.isdigit()} | _ROLE_WORDS | set(_SPLIT_WORDS)
+    )
+    return {
+        file: frozenset(tuple(word for word in words(folder) if word not in roles) for folder in file.folders)
+        - {()}
+        for file in files
+    }
 
 
 def _identity(file: NamedFile) -> Hashable:

@@ -14,6 +14,7 @@ LARGE_NUCLEUS_UM2 = 400.0
 SMALLEST_NUCLEUS_UM2 = 4.0
 # A nucleus that keeps less than this share of its pixels was drawn twice: what is left of it is a rim.
 LEAST_VISIBLE_SHARE = 1 / 3
+WIDEST_GAP_SHARE = 0.35  # Of an open outline's length: a square may lack one side.
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,9 @@ def sort_shapes(drawn: Annotations, mpp: float, offset: tuple[float, float] = (0
 
     QuPath calls both annotations. A region is far larger than any nucleus, or contains nuclei.
     """
-    shapes = shapely.transform(drawn.shapes, lambda xy: xy + offset) if any(offset) else drawn.shapes
+    shapes = close_outlines(drawn.shapes)
+    was_open = shapely.get_dimensions(shapes) > shapely.get_dimensions(drawn.shapes)
+    shapes = shapely.transform(shapes, lambda xy: xy + offset) if any(offset) else shapes
     area = shapely.area(shapes) * mpp**2
     is_excluded = (drawn.kinds == "excluded") & (area > 0)
     is_region = (drawn.kinds == "region") & (area > 0)
@@ -91,6 +94,7 @@ def sort_shapes(drawn: Annotations, mpp: float, offset: tuple[float, float] = (0
     kept = is_nucleus & ~is_outside
     notes = _counted(
         ("polygons that enclose no area, left out", (area == 0) & ~is_mark),
+        ("outlines left open, closed with a straight line", was_open),
         ("points and lines, left out", is_mark),
         ("regions whose nuclei all lie in smaller regions, left out", is_frame),
         ("nuclei outside the drawn regions, left out", is_outside),
@@ -98,6 +102,19 @@ def sort_shapes(drawn: Annotations, mpp: float, offset: tuple[float, float] = (0
     )
     excluded = shapely.union_all(shapes[is_excluded])
     return Drawing(shapely.STRtree(shapes[kept]), drawn.classes[kept], annotated, excluded, notes)
+
+
+def close_outlines(shapes: np.ndarray) -> np.ndarray:
+    """The shapes, with a polygon for each line that nearly returns to its start."""
+    lines = np.flatnonzero(shapely.get_type_id(shapes) == shapely.GeometryType.LINESTRING)
+    gaps = shapely.distance(shapely.get_point(shapes[lines], 0), shapely.get_point(shapes[lines], -1))
+    closed = shapes.copy()
+    for index in lines[gaps <= WIDEST_GAP_SHARE * shapely.length(shapes[lines])]:
+        if len(corners := shapes[index].coords) > 3:
+            closed[index] = shapely.make_valid(
+                shapely.Polygon(corners), method="structure", keep_collapsed=False
+            )
+    return closed
 
 
 def _holds_nuclei(shapes: np.ndarray, area_um2: np.ndarray) -> np.ndarray:

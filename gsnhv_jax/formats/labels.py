@@ -7,12 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from gsnhv_jax.errors import InputError
-from gsnhv_jax.formats.masks import background_id, split_distant
+from gsnhv_jax.formats.masks import background_id, binary_from_jpeg, shares_values, split_distant
 from gsnhv_jax.slides.images import decoding, open_header
 
 RASTER_SUFFIXES = (".tif", ".tiff", ".png", ".bmp")
-ARRAY_SUFFIXES = (".mat", ".npy", *RASTER_SUFFIXES)
+JPEG_SUFFIXES = (".jpg", ".jpeg", ".jfif")
+ARRAY_SUFFIXES = (".mat", ".npy", *RASTER_SUFFIXES, *JPEG_SUFFIXES)
 MOST_MASK_CLASSES = 16
+_MOST_SPARSE_CLASSES = 8  # With more values and few pieces, one that repeats is likelier a slip among ids.
 _REPEATED_IDS = "ids repeat, so their separate pieces were read as nuclei. Over 255 nuclei need 16 bits"
 
 # NumPy parses a header with `ast`, which in some releases of Python 3.11 fails when two threads use it.
@@ -104,6 +106,8 @@ def _read_raster(path: Path) -> np.ndarray:
         if path.suffix.lower() in (".tif", ".tiff"):
             return tifffile.imread(path)
         with open_header(path) as image:  # Pillow gives a palette's indices, which are the labels.
+            if image.format == "JPEG":
+                return binary_from_jpeg(np.asarray(image.convert("L")), path)
             return np.asarray(image)
 
 
@@ -163,7 +167,13 @@ def _interpret_mask(values: np.ndarray, path: Path) -> Labels:
             notes=("the commonest value is not 0 and was read as background", *labels.notes)
         )
     count = len(labels.classes)
-    if count > 1 and (touching := label(labels.ids)).max() < 2 * count:
+    if (
+        count > 1
+        and (touching := label(labels.ids)).max() < 2 * count
+        and not (
+            count <= _MOST_SPARSE_CLASSES and count < touching.max() and shares_values(touching, labels.ids)
+        )
+    ):
         ids = split_distant(labels.ids, touching)
         notes = (_REPEATED_IDS,) if ids.max() > count else ()
         return Labels(ids, np.full(ids.max(), "", object), labels.valid, notes)

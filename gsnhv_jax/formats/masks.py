@@ -11,6 +11,9 @@ from gsnhv_jax.errors import InputError
 _NUCLEI_SOLIDITY, _GAPS_SOLIDITY = 0.9, 0.8
 _FAR_APART_PX = 32  # Pieces of one nucleus are parted by at most another nucleus that lies over it.
 _SPECK_PX = 10
+# JPEG leaves a binary mask's pixels within this share of its two levels, except along the edges.
+_JPEG_RIPPLE = 0.12
+_FAINTEST_JPEG_INK = 64
 
 
 def background_id(ids: np.ndarray, path: Path) -> int:
@@ -36,6 +39,50 @@ def background_id(ids: np.ndarray, path: Path) -> int:
             "Save an id for each nucleus, with 0 for the background."
         )
     return commonest if solidity >= _NUCLEI_SOLIDITY else 0
+
+
+def binary_from_jpeg(grey: np.ndarray, path: Path) -> np.ndarray:
+    """The (H, W) 0s and 1s of a mask that JPEG has rippled. Ids and classes cannot be recovered."""
+    from scipy.ndimage import binary_erosion
+
+    if not grey.any():
+        return grey
+    bright = grey > grey.max() / 2
+    ink = np.median(grey[bright])
+    between = (grey > _JPEG_RIPPLE * ink) & (np.abs(grey - ink) > _JPEG_RIPPLE * ink)
+    if ink < _FAINTEST_JPEG_INK or binary_erosion(between, np.ones((5, 5))).any():
+        raise InputError(
+            f"{path} is a JPEG that is not just black and white, and JPEG changes ids and classes. "
+            "Export the labels again as PNG or TIFF."
+        )
+    return (grey > ink / 2).astype(np.uint8)
+
+
+def shares_values(pieces: np.ndarray, values: np.ndarray) -> bool:
+    """Whether two whole nuclei have one value, as in a mask of classes.
+
+    Pieces are parts of one nucleus where another nucleus, a hairline or the image's edge parts them.
+
+    Args:
+        pieces: (H, W), the connected pieces of each value, numbered from 1.
+        values: (H, W), 0 for background and 1..N.
+    """
+    from scipy.ndimage import binary_dilation, label
+
+    clumps, _ = label(binary_dilation(values > 0, np.ones((3, 3))))
+    owners, places = np.zeros((2, pieces.max() + 1), np.int64)
+    owners[pieces], places[pieces] = values, clumps
+    areas = np.bincount(pieces.ravel())
+    largest = np.zeros(values.max() + 1, np.int64)
+    np.maximum.at(largest, owners, areas)
+    whole = (owners > 0) & (areas >= np.maximum(_SPECK_PX, largest[owners] / 8))
+    for edge in (pieces[0], pieces[-1], pieces[:, 0], pieces[:, -1]):
+        along = edge[edge > 0]
+        near = np.diff(np.flatnonzero(edge)) <= _FAR_APART_PX // 4
+        for before, after in zip(along[:-1][near], along[1:][near], strict=True):
+            if owners[before] == owners[after]:
+                places[places == places[after]] = places[before]
+    return len(set(zip(owners[whole], places[whole], strict=True))) > len(set(owners[whole]))
 
 
 def split_distant(ids: np.ndarray, pieces: np.ndarray) -> np.ndarray:

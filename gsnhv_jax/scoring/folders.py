@@ -51,7 +51,10 @@ def score_folders(
     check_mpp(mpp, str(truth))
     pairs, unpaired = pair_label_folders(truth, predicted)
     if not pairs:
-        raise InputError(f"No label file in {predicted} has the stem of one in {truth}. Name them alike.")
+        raise InputError(
+            f"No label file in {predicted} is named as one in {truth}. Give the files, and any patients' "
+            "folders, the same names."
+        )
     names = unique_names([true for true, _ in pairs])
     files = [(true.path, guess.path) for true, guess in pairs]
     results = []
@@ -71,7 +74,9 @@ def score_folders(
             predicted_names = merged_classes(scheme)
             predicted_classes = [name_codes(its, predicted_names) for its in predicted_classes]
         else:
-            notes.append("If the predicted types are merged from CoNSeP's, name their scheme with --classes.")
+            notes.append(
+                "If the predicted types are merged from CoNSeP's, name their scheme with `classes=`."
+            )
     common = common_classes(true_names, predicted_names)
     images = {
         name: _in_classes(score, true, guess, common)

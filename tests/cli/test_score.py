@@ -64,7 +64,7 @@ def test_numbered_types_are_compared_with_conseps_only_once_their_scheme_is_name
     savemat(folders[1] / "test_1.mat", {"inst_map": labels, "inst_type": TYPES + 1})
     unnamed = score(folders)
     assert unnamed["f_c"] == {}
-    assert "--classes" in unnamed["notes"][0]
+    assert "`classes=`" in unnamed["notes"][0]
     assert score(folders, "--classes", "paper")["f_c"] == dict.fromkeys(PAPER, 1)
 
 

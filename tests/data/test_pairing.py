@@ -38,6 +38,12 @@ def relative(root, found):
         ("2018 Training Data/Tissue Images/a.tif", "2018 Training Data/Annotations/a.xml"),
         ("Slide_01/01_1.png", "GT_01/01_1.png"),
         ("scans/a.png", "drawn/a.npy"),
+        ("p1/scans/a.png", "p1/drawn/a.npy"),
+        ("batch1_scans/a.png", "batch1_drawn/a.npy"),
+        ("p1/a.png", "labels/a.xml"),
+        ("a.png", "~a_cp_masks.png"),
+        ("a.jpg", "a_mask.jpg"),
+        ("images/a.jpg", "masks/a.jpg"),
         ("p1/image.png", "~p1/labels.tif"),
         ("a.png", "results/a/nuclei.geojson"),
     ],
@@ -53,6 +59,28 @@ def test_one_patients_labels_never_go_to_anothers_image(tmp_path):
     assert relative(tmp_path, pair_images(tmp_path)) == (pairs, ["p1/b.png", "p2/b.xml"])
     images = [image for image, _ in pair_images(tmp_path)[0]]
     assert (unique_names(images), patients(images)) == (["p1/a", "p2/a"], ["p1", "p2"])
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["patient1/roi.png", "patient2/roi.xml"],
+        ["patientA/roi.png", "patientB/roi.xml"],
+        ["images/p1/roi.png", "masks/p2/roi.png"],
+        ["case1/slide2/roi.png", "case2/slide1/roi_mask.png"],
+        ["p1/left/roi.png", "p2/left/roi.xml"],
+        ["train/roi.png", "test/roi.xml"],
+        ["smith/roi.png", "jones/roi.xml", "lee/roi.png", "lee/roi.xml"],
+    ],
+)
+def test_a_lone_image_and_anothers_lone_labels_stay_apart(tmp_path, names):
+    make(tmp_path, names)
+    assert relative(tmp_path, pair_images(tmp_path))[1] == names[:2]
+
+
+def test_cellposes_label_image_is_taken_and_not_its_pickle(tmp_path):
+    make(tmp_path, ["a.png", "~a_cp_masks.png", "a_seg.npy", "a_cp_output.png"])
+    assert relative(tmp_path, pair_images(tmp_path))[0] == [("a.png", "a_cp_masks.png")]
 
 
 def test_a_folder_that_holds_everything_is_no_patient(tmp_path):

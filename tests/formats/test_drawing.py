@@ -76,3 +76,13 @@ def test_monusegs_xml_gives_kumars_labels(real_data):
     scores = segmentation_scores(published.ids, sort_shapes(drawn, drawn.mpp).labels(0, 0, 1000, 1000).ids)
     assert scores["dq"] == 1
     assert scores["sq"] > 0.95
+
+
+def test_an_outline_left_open_is_closed_and_a_ruler_is_counted():
+    lines = [[(0, 0), (20, 0), (20, 20), (0, 20), (0, 3)], [(30, 0), (35, 1), (40, 0), (45, 1)]]
+    drawn = drawing(*map(shapely.LineString, lines))
+    assert np.bincount(drawn.labels(0, 0, 50, 50).ids.ravel())[1:].tolist() == [400]
+    assert drawn.notes == (
+        "outlines left open, closed with a straight line: 1",
+        "points and lines, left out: 1",
+    )

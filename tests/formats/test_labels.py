@@ -139,3 +139,49 @@ def test_bad_label_files_are_named_with_the_cause(tmp_path, name, write, cause):
 def test_compact_ids_without_any_background(largest):
     ids, former = compact_ids(np.array([[largest, 2], [2, 3]]))
     assert (ids.tolist(), former.tolist()) == ([[3, 1], [1, 2]], [2, 3, largest])
+
+
+@pytest.mark.parametrize("gap", [4, 10, 120])
+@pytest.mark.parametrize("left", [0, 10])
+def test_a_sparse_mask_of_classes_gives_a_nucleus_for_each_piece(tmp_path, gap, left):
+    mask = np.zeros((200, 200), np.uint8)
+    mask[10:30, left : left + 20] = mask[30 + gap : 50 + gap, 10:30] = 1
+    mask[100:120, 100:120] = 2
+    png(mask)(tmp_path / "a.png")
+    assert sorted(read_label_array(tmp_path / "a.png").classes) == ["1", "1", "2"]
+
+
+@pytest.mark.parametrize(
+    ("cut", "value"), [(np.s_[5:35, 16:24], 2), (np.s_[:, 19:21], 0), (np.s_[:10, 17:23], 0)]
+)
+def test_a_nucleus_parted_by_another_or_a_hairline_or_the_edge_is_one(tmp_path, cut, value):
+    ids = np.zeros((60, 60), np.uint8)
+    ids[:10, 5:35], ids[40:50, 40:50] = 1, 3
+    ids[:5, 16:24] = value or 1
+    ids[cut] = value
+    png(ids)(tmp_path / "a.png")
+    assert read_label_array(tmp_path / "a.png").classes.tolist() == [""] * (3 if value else 2)
+
+
+def discs(*values):
+    mask = np.zeros((64, 200), np.uint8)
+    for index, value in enumerate(values):
+        cv2.circle(mask, (25 + 37 * index, 30), 9 + index, value, -1)
+    return mask
+
+
+@pytest.mark.parametrize("quality", [50, 75, 95])
+@pytest.mark.parametrize("inverted", [False, True])
+def test_a_binary_mask_survives_jpeg(tmp_path, quality, inverted):
+    mask = discs(255, 255, 255, 255)
+    Image.fromarray(255 - mask if inverted else mask).convert("RGB").save(tmp_path / "a.jpg", quality=quality)
+    ids = read_label_array(tmp_path / "a.jpg").ids
+    assert ids.max() == 4
+    np.testing.assert_array_equal(ids > 0, mask > 0)
+
+
+@pytest.mark.parametrize("values", [(1, 2, 3), (85, 170, 255), (255, 255, 128)])
+def test_ids_and_classes_in_a_jpeg_are_refused(tmp_path, values):
+    Image.fromarray(discs(*values)).save(tmp_path / "a.jpg")
+    with pytest.raises(InputError, match="is a JPEG"):
+        read_label_array(tmp_path / "a.jpg")
