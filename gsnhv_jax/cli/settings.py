@@ -1,18 +1,23 @@
 """A job's settings, from config files and options."""
 
 import argparse
-from dataclasses import fields
+import math
+from collections.abc import Iterator
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any, TypeVar
 
+import yaml
 from jsonargparse import ArgumentParser
+
+from gsnhv_jax.errors import InputError
 
 Settings = TypeVar("Settings")
 
 
 def settings_parser(kind: type, command: str, description: str) -> ArgumentParser:
     """A parser of `--config` and every field of the dataclass `kind`."""
-    parser = ArgumentParser(prog=f"gsnhv {command}", description=description)
+    parser = ArgumentParser(prog=f"gsnhv {command}", description=description, exit_on_error=False)
     parser.add_argument("--config", action="config", help="a YAML file of any of these options")
     parser.add_class_arguments(kind)
     return parser
@@ -21,8 +26,16 @@ def settings_parser(kind: type, command: str, description: str) -> ArgumentParse
 def parse_settings(kind: type[Settings], parser: ArgumentParser, argv: list[str]) -> tuple[Any, Settings]:
     """All the arguments, and the settings among them. Options win over the config wherever they stand."""
     configs, options = split_configs(argv)
-    arguments = parser.instantiate(parser.parse_args([f"--config={path}" for path in configs] + options))
-    return arguments, kind(**{field.name: arguments[field.name] for field in fields(kind)})  # type: ignore[arg-type]
+    given = [f"--config={path}" for path in configs if read_config(path)]
+    try:
+        arguments = parser.instantiate(parser.parse_args(given + options))
+        settings = kind(**{field.name: arguments[field.name] for field in fields(kind)})  # type: ignore[arg-type]
+        _check_numbers("", asdict(settings))  # type: ignore[call-overload]
+    except (argparse.ArgumentError, ValueError) as error:
+        cause = " ".join(str(error).split())
+        unnamed = [str(path) for path in configs if path.name not in cause]
+        raise InputError(cause + (f" (with the config {', '.join(unnamed)})" if unnamed else "")) from error
+    return arguments, settings
 
 
 def split_configs(argv: list[str]) -> tuple[list[Path], list[str]]:
@@ -31,3 +44,43 @@ def split_configs(argv: list[str]) -> tuple[list[Path], list[str]]:
     finder.add_argument("--config", type=Path, action="append", default=[])
     found, options = finder.parse_known_args(argv)
     return found.config, options
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """A YAML file's settings. A key may be given once: YAML itself would silently keep the last."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        settings = yaml.safe_load(text) or {}
+        if not isinstance(settings, dict):
+            raise InputError(f"{path}: holds no settings; write a line such as 'steps: 1000' for each")
+        lines: dict[str, int] = {}
+        for key, line in _keys(yaml.compose(text, yaml.SafeLoader)):
+            if key in lines:
+                raise InputError(
+                    f"{path}: {key} is given twice, on lines {lines[key]} and {line}; give it once"
+                )
+            lines[key] = line
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: not UTF-8 text; save it as UTF-8, not as UTF-16 or ANSI") from None
+    except (yaml.YAMLError, RecursionError) as error:
+        raise InputError(f"{path}: not valid YAML: {' '.join(str(error).split())}") from None
+    return settings
+
+
+def _keys(node: yaml.Node | None, prefix: str = "") -> Iterator[tuple[str, int]]:
+    """Each key's dotted name and line."""
+    for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
+        yield f"{prefix}{key.value}", key.start_mark.line + 1
+        yield from _keys(value, f"{prefix}{key.value}.")
+
+
+def _check_numbers(name: str, value: Any) -> None:
+    """Every number among the settings is a size, a count, a weight or a share."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            _check_numbers(f"{name}.{key}".lstrip("."), item)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            _check_numbers(name, item)
+    elif isinstance(value, int | float) and not 0 <= value < math.inf:
+        raise InputError(f"{name} must be a finite number, and not negative, got {value}")

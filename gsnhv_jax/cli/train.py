@@ -1,27 +1,60 @@
-"""`gsnhv train`."""
+"""`gsnhv train`: a nuclei model or a mitosis detector."""
 
+import argparse
+from contextlib import nullcontext
 from pathlib import Path
 
-import jax
-import yaml
+from jsonargparse import ArgumentParser
 
-from gsnhv_jax.cli.progress import progress_bar, tell
-from gsnhv_jax.cli.settings import parse_settings, settings_parser, split_configs
+from gsnhv_jax.cli.progress import tell
+from gsnhv_jax.cli.progress_lines import bar_or_lines
+from gsnhv_jax.cli.settings import parse_settings, read_config, settings_parser, split_configs
 from gsnhv_jax.errors import InputError
-from gsnhv_jax.nuclei.recipe import NucleiRecipe
 from gsnhv_jax.runtime import tune_process
+from gsnhv_jax.training.stopping import Preempted
+
+_JOBS = ("nuclei", "mitosis")
 
 
 def main(argv: list[str]) -> int:
-    """Train a nuclei model, or the mitosis detector if the config says `job: mitosis`."""
+    """Train the model that `--job` or the config names."""
     tune_process(training=True)
-    if _job(argv) == "mitosis":
-        from gsnhv_jax.cli import train_mitosis
+    try:
+        (_train_mitosis if _job(argv) == "mitosis" else _train_nuclei)(argv)
+    except Preempted as stop:
+        tell(f"gsnhv train: told to stop, and saved step {stop.step}; repeat the command to resume")
+        raise
+    return 0
 
-        return train_mitosis.main(argv)
 
-    parser = settings_parser(NucleiRecipe, "train", "Train or fine-tune a model. Run it again to resume.")
+def _job(argv: list[str]) -> str:
+    configs, options = split_configs(argv)
+    finder = argparse.ArgumentParser(prog="gsnhv train", add_help=False, allow_abbrev=False)
+    finder.add_argument("--job", choices=_JOBS)
+    job = finder.parse_known_args(options)[0].job
+    for path in configs:
+        stated = read_config(path).get("job")
+        if stated and stated not in ([job] if job else _JOBS):
+            raise InputError(f"{path}: its job is {stated}, but must be {job or ' or '.join(_JOBS)}")
+        job = job or stated
+    return job or _JOBS[0]
+
+
+def _parser(kind: type, model: str) -> ArgumentParser:
+    description = (
+        f"Train {model}. Run it again to resume. With --job nuclei or --job mitosis, "
+        "--help lists that job's options."
+    )
+    parser = settings_parser(kind, "train", description)
     parser.add_argument("--out", type=Path, required=True, help="the run's folder")
+    return parser
+
+
+def _train_nuclei(argv: list[str]) -> None:
+    from gsnhv_jax.nuclei.recipe import NucleiRecipe
+
+    parser = _parser(NucleiRecipe, "or fine-tune a nuclei model")
+    parser.add_argument("--job", choices=_JOBS, default="nuclei", help="the kind of model to train")
     hosts = parser.add_argument_group("Several hosts, each running this command")
     hosts.add_argument(
         "--distributed", action="store_true", help="join the other hosts; enough under SLURM or on TPUs"
@@ -30,28 +63,50 @@ def main(argv: list[str]) -> int:
     hosts.add_argument("--processes", type=int | None, help="and the number of processes")
     hosts.add_argument("--process_id", type=int | None, help="and this one's number, from 0")
     arguments, recipe = parse_settings(NucleiRecipe, parser, argv)
-    if arguments.distributed or arguments.coordinator:
-        jax.distributed.initialize(
-            arguments.coordinator,
-            arguments.processes,
-            arguments.process_id,
-            cluster_detection_method="deactivate" if arguments.coordinator else None,
-            coordinator_bind_address=arguments.coordinator,
+
+    from gsnhv_jax.training.hosts import joined_hosts
+
+    joined = joined_hosts(arguments.coordinator, arguments.processes, arguments.process_id)
+    with joined if arguments.distributed or arguments.coordinator else nullcontext():
+        from gsnhv_jax.runs.train_nuclei import train_nuclei
+
+        with bar_or_lines() as progress:
+            train_nuclei(recipe, arguments.out, progress=progress, tell=tell)
+
+
+def _train_mitosis(argv: list[str]) -> None:
+    from gsnhv_jax.mitosis.config import MitosisConfig
+
+    parser = _parser(MitosisConfig, "a mitosis detector")
+    parser.add_argument(
+        "--test", type=bool, default=True, help="score the test cases; false while choosing settings"
+    )
+    arguments, config = parse_settings(MitosisConfig, parser, argv)
+
+    from gsnhv_jax.runs.train_mitosis import train_mitosis
+
+    with bar_or_lines() as progress:
+        metrics = train_mitosis(config, arguments.out, test=arguments.test, progress=progress, tell=tell)
+    _print_scores(metrics)
+    tell(f"Saved in {arguments.out}")
+
+
+def _print_scores(metrics: dict) -> None:
+    from rich.console import Console
+    from rich.table import Table
+
+    rows = {}
+    for part in ("cross_validation", "test"):
+        if scores := metrics.get(part):
+            rows[part] = scores
+            rows |= {f"  case {case}": its for case, its in scores["cases"].items()}
+    table = Table("", "F1", "95% interval", "precision", "recall", "mitoses", box=None, pad_edge=False)
+    for name, scores in (rows | metrics.get("comparisons", {})).items():
+        f1, precision, recall = (
+            "-" if scores[key] is None else f"{scores[key]:.3f}" for key in ("f1", "precision", "recall")
         )
-
-    from gsnhv_jax.runs.train_nuclei import train_nuclei
-
-    with progress_bar() as progress:
-        train_nuclei(recipe, arguments.out, progress=progress, tell=tell)
-    return 0
-
-
-def _job(argv: list[str]) -> str:
-    for path in split_configs(argv)[0]:
-        try:
-            settings = yaml.safe_load(path.read_bytes())
-        except yaml.YAMLError as error:
-            raise InputError(f"{path}: not valid YAML: {' '.join(str(error).split())}") from None
-        if isinstance(settings, dict) and "job" in settings:
-            return settings["job"]
-    return "nuclei"
+        mitoses = scores["true_positives"] + scores["false_negatives"]
+        table.add_row(
+            name, f1, "{:.2f} to {:.2f}".format(*scores["f1_interval"]), precision, recall, str(mitoses)
+        )
+    Console(markup=False, highlight=False, emoji=False).print(table)

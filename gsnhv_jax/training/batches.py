@@ -1,7 +1,6 @@
 """Batches as a pure function of seed and step, made ahead in threads and spread over the devices."""
 
 import math
-import os
 from collections import deque
 from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +10,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from gsnhv_jax.errors import InputError
+from gsnhv_jax.threads import thread_count
 from gsnhv_jax.training.task import Task
 
 
@@ -37,9 +37,9 @@ def batches(
         return [{name: np.stack([example[name] for example in part]) for name in part[0]} for part in made]
 
     # On a CPU the step needs the cores itself; an accelerator needs feeding.
-    threads = 1 if jax.default_backend() == "cpu" else min(os.cpu_count() or 1, 8)
+    threads = 1 if jax.default_backend() == "cpu" else thread_count(jax.local_device_count())
     with ThreadPoolExecutor(threads) as pool:
-        ahead = deque(pool.submit(make, step) for step in steps[: 2 * threads])
+        ahead = deque(pool.submit(make, step) for step in steps[: threads + 1])
         for index in range(len(steps)):
-            ahead.extend(pool.submit(make, step) for step in steps[index + 2 * threads :][:1])
+            ahead.extend(pool.submit(make, step) for step in steps[index + threads + 1 :][:1])
             yield jax.make_array_from_process_local_data(sharding, ahead.popleft().result())

@@ -1,5 +1,12 @@
 """Checkpoints of a run: the only module that knows Orbax."""
 
+import io
+import logging
+import re
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +14,9 @@ import jax
 import orbax.checkpoint as ocp
 
 from gsnhv_jax.errors import InputError
+from gsnhv_jax.training.stopping import held_back
+
+_WRITES_SETTLE_S = 1.0  # Writes that are under way when one fails can be neither awaited nor cancelled.
 
 
 class Checkpoints:
@@ -19,8 +29,17 @@ class Checkpoints:
         self._manager = ocp.CheckpointManager(folder.resolve(), options=options)
 
     def save(self, step: int, tree: Any) -> None:
-        """Store a tree of arrays. Every host must call this."""
-        self._manager.save(step, args=ocp.args.StandardSave(tree))
+        """Store a tree of arrays. Every host must call this. Ctrl-C waits until it is stored."""
+        with held_back(signal.SIGINT), _without_logs():
+            try:
+                self._manager.save(step, args=ocp.args.StandardSave(tree), force=True)
+            except (OSError, ValueError) as error:  # TensorStore raises the second.
+                time.sleep(_WRITES_SETTLE_S)
+                cause = re.sub(r" \[source locations.*", "", str(error).splitlines()[0])
+                raise OSError(
+                    f"{self._manager.directory}: cannot save step {step} ({cause}); any earlier checkpoint "
+                    "is kept, so make room or mend that, and repeat the command to resume"
+                ) from error
 
     def restore(self, like: Any) -> Any:
         """The stored tree on the devices of `like`, whichever it was saved from; `like` if there is none."""
@@ -33,9 +52,21 @@ class Checkpoints:
         except Exception as error:  # Orbax and TensorStore report a damaged file under many types.
             raise InputError(
                 f"{self._manager.directory}: the checkpoint is damaged ({str(error).splitlines()[0]}); "
-                "start a new run from this one's model with --init"
+                "start a new run from this one's model with `init=`"
             ) from error
 
     def close(self) -> None:
         """Release the folder."""
         self._manager.close()
+
+
+@contextmanager
+def _without_logs() -> Iterator[None]:
+    """When a save fails, Orbax logs and TensorStore prints a traceback for each array."""
+    before = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(before)

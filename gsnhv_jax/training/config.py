@@ -26,6 +26,14 @@ class OptimizerConfig:
     decay: float = 0.7
     clip_norm: float | None = 2.0
 
+    def __post_init__(self) -> None:
+        for name in ("learning_rate", "clip_norm"):
+            if (value := getattr(self, name)) is not None and not value > 0:
+                raise InputError(f"optimizer.{name} must be above 0, got {value}")
+        for name in ("warmup", "decay"):
+            if not 0 <= (value := getattr(self, name)) <= 1:
+                raise InputError(f"optimizer.{name} must be a share of the steps, from 0 to 1, got {value}")
+
 
 @dataclass(frozen=True)
 class LoopConfig:
@@ -54,6 +62,10 @@ class LoopConfig:
     optimizer: OptimizerConfig = OptimizerConfig()
 
     def __post_init__(self) -> None:
-        for name in ("steps", "batch_size", "accumulate", "validate_every", "log_every"):
-            if getattr(self, name) < 1:
-                raise InputError(f"{name} must be at least 1, got {getattr(self, name)}")
+        for name in ("steps", "batch_size", "accumulate", "validate_every", "log_every", "patience"):
+            if (value := getattr(self, name)) is not None and not 1 <= value < 2**31:
+                raise InputError(f"{name} must be at least 1 and below 2**31, got {value}")
+        if not 0 <= self.seed < 2**63:
+            raise InputError(f"seed must be at least 0 and below 2**63, got {self.seed}")
+        if not 0 <= self.average_decay <= 1:
+            raise InputError(f"average_decay must be from 0 to 1, got {self.average_decay}")

@@ -1,11 +1,15 @@
 """A run's record: JSON lines, TensorBoard curves and sample pictures."""
 
 import json
+import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
-from tensorboardX import SummaryWriter
+from tensorboardX import summary
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
 
 from gsnhv_jax.atomic import atomic_path
 
@@ -26,7 +30,14 @@ class RunLog:
         kept = [record for record in read_log(folder) if 0 < record["step"] <= step]
         with atomic_path(folder / LOG_FILE) as partial:
             partial.write_text("".join(json.dumps(record) + "\n" for record in kept), encoding="utf-8")
-        self._board = SummaryWriter(str(folder / "tensorboard"), purge_step=step + 1)
+        # `SummaryWriter` writes in a thread, which a full disk ends, and then its callers wait for ever.
+        (folder / "tensorboard").mkdir(exist_ok=True)
+        self._board = EventsWriter(str(folder / "tensorboard" / "events"))
+        self._event(step + 1, session_log=SessionLog(status=SessionLog.START))  # Hides any later steps.
+
+    def _event(self, step: int, **content: Any) -> None:
+        self._board.write_event(Event(wall_time=time.time(), step=step, **content))
+        self._board.flush()
 
     def scalars(self, step: int, group: str, values: dict[str, float]) -> None:
         """Add one line, whose keys are "step" and "GROUP/NAME"."""
@@ -34,15 +45,15 @@ class RunLog:
         with (self._folder / LOG_FILE).open("a", encoding="utf-8") as file:
             file.write(json.dumps({"step": step, **named}) + "\n")
         for name, value in named.items():
-            self._board.add_scalar(name, value, step)
+            self._event(step, summary=summary.scalar(name, value))
 
     def images(self, step: int, pictures: dict[str, np.ndarray]) -> None:
         """Add (H, W, 3) uint8 pictures; the folder `samples` keeps the latest of each."""
         for name, picture in pictures.items():
-            self._board.add_image(name, picture, step, dataformats="HWC")
+            self._event(step, summary=summary.image(name, picture, dataformats="HWC"))
             with atomic_path(self._folder / "samples" / f"{name}.png") as partial:
                 Image.fromarray(picture).save(partial, compress_level=1)
 
     def close(self) -> None:
-        """Flush the curves."""
+        """Release the curves' file."""
         self._board.close()

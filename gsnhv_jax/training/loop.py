@@ -1,5 +1,6 @@
 """The training loop: steps, validation, the choice of the best model, checkpoints and resuming."""
 
+import signal
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
@@ -19,6 +20,7 @@ from gsnhv_jax.training.config import LoopConfig
 from gsnhv_jax.training.log import RunLog
 from gsnhv_jax.training.optimizer import make_optimizer
 from gsnhv_jax.training.step import Step, initial_state
+from gsnhv_jax.training.stopping import Preempted, held_back, on_any_host
 from gsnhv_jax.training.task import Task, Variables
 
 
@@ -40,6 +42,9 @@ def fit(
 
     Returns:
         The variables that validated best, as NumPy arrays; the last ones if none had a score.
+
+    Raises:
+        Preempted: SIGTERM came, and a checkpoint was saved.
     """
     mesh = data_mesh(config.batch_size, config.accumulate)
     optimizer = make_optimizer(config.optimizer, config.steps)
@@ -66,6 +71,7 @@ def fit(
         )
         stack.enter_context(closing(stream))
 
+        terminated = stack.enter_context(held_back(signal.SIGTERM))
         recent, since = [], time.perf_counter()
         for step, batch in zip(steps, stream, strict=True):
             if best["tries_since"] == config.patience:
@@ -75,7 +81,9 @@ def fit(
             done = step + 1
             ends_phase = done == config.steps or task.phase(done) != task.phase(step)
             validating = ends_phase or done % config.validate_every == 0
-            if not validating and done % config.log_every:
+            # Hosts must stop at the same step, so several of them ask each other only when they log.
+            stopping = terminated.is_set() and jax.process_count() == 1
+            if not (validating or stopping) and done % config.log_every:
                 continue
             means = _finite_means(recent, done, out)
             if log:
@@ -91,7 +99,11 @@ def fit(
                         on_best(variables, done)
                 else:
                     best["tries_since"] = best["tries_since"] + np.int32(1)
+            stopping = on_any_host(terminated)
+            if validating or stopping:
                 checkpoints.save(done, {"state": state, "best": replicated(best)})
+            if stopping:
+                raise Preempted(done)
             recent, since = [], time.perf_counter()
     return best["variables"]
 

@@ -30,7 +30,7 @@ def claim_run(folder: Path, settings: dict[str, Any]) -> Iterator[None]:
                 held.enter_context(FileLock(folder / ".lock", timeout=0))
             except Timeout:
                 raise InputError(
-                    f"{folder}: another process is training here; choose another --out"
+                    f"{folder}: another process is training here; choose another `out=`"
                 ) from None
             _check_or_record(folder, json.loads(json.dumps(settings, default=str)))
         yield
@@ -40,14 +40,14 @@ def _check_or_record(folder: Path, settings: dict[str, Any]) -> None:
     path = folder / CONFIG_FILE
     if not path.exists():
         if any(not entry.name.startswith(".") for entry in folder.iterdir()):
-            raise InputError(f"{folder}: holds files but no run; choose a new or empty --out")
+            raise InputError(f"{folder}: holds files but no run; choose a new or empty `out=`")
         write_json(path, {"format": RUN_FORMAT, "settings": settings})
         return
     try:
         stored = json.loads(path.read_bytes())
         version, before = int(stored["format"]), flatten_dict(stored["settings"], sep=".")
     except (ValueError, KeyError, TypeError):
-        raise InputError(f"{path}: not the config of a run; choose a new or empty --out") from None
+        raise InputError(f"{path}: not the config of a run; choose a new or empty `out=`") from None
     if version > RUN_FORMAT:
         raise InputError(f"{path}: run format {version} is newer than this release reads; upgrade gsnhv_jax")
     now = flatten_dict(settings, sep=".")
@@ -55,5 +55,5 @@ def _check_or_record(folder: Path, settings: dict[str, Any]) -> None:
     if changes:
         raise InputError(
             f"{folder}: holds a run with other settings ({'; '.join(changes[:4])}); "
-            f"repeat those to resume it, or choose a new --out, with --init {folder} to go on from its model"
+            f"repeat those to resume it, or choose a new `out=`, with `init={folder}` to go on from its model"
         )

@@ -1,11 +1,16 @@
 import json
+import signal
+import subprocess
+import sys
 from dataclasses import replace
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+import orbax.checkpoint as ocp
 import pytest
+from tensorboardX.proto.event_pb2 import Event
 
 from gsnhv_jax import InputError
 from gsnhv_jax.layers import ConvNormReLU, FixedNorm, SwitchableNorm
@@ -14,6 +19,7 @@ from gsnhv_jax.training.config import LoopConfig, OptimizerConfig
 from gsnhv_jax.training.log import read_log
 from gsnhv_jax.training.loop import fit
 from gsnhv_jax.training.run_folder import claim_run
+from gsnhv_jax.training.stopping import Preempted
 from gsnhv_jax.training.task import Task, Validation
 
 CONFIG = LoopConfig(steps=12, validate_every=4, log_every=2, optimizer=OptimizerConfig(learning_rate=0.05))
@@ -67,7 +73,13 @@ def whole(tmp_path_factory):
 
 def test_the_loss_falls_and_curves_are_written(whole):
     assert losses(whole[0])[-1][1] < 0.8 * losses(whole[0])[0][1]
-    assert list((whole[0] / "tensorboard").glob("events.*"))
+    (events,) = (whole[0] / "tensorboard").glob("events.*")
+    content, drawn = events.read_bytes(), []
+    while content:  # A TFRecord is its length, a checksum, its bytes and another checksum.
+        end = 12 + int.from_bytes(content[:8], "little")
+        event, content = Event.FromString(content[12:end]), content[end + 4 :]
+        drawn += [(event.step, its.simple_value) for its in event.summary.value if its.tag == "train/loss"]
+    np.testing.assert_allclose(drawn, losses(whole[0]), rtol=1e-6)
 
 
 def test_a_killed_run_resumes_exactly(whole, tmp_path):
@@ -79,6 +91,57 @@ def test_a_killed_run_resumes_exactly(whole, tmp_path):
     assert_same(fit(task, CONFIG, tmp_path), whole[1])
     assert list(task.validated) == [8, 12]
     assert losses(tmp_path) == losses(whole[0])
+
+
+def test_sigterm_saves_the_step_under_way_and_the_run_resumes_exactly(whole, tmp_path):
+    handler = signal.getsignal(signal.SIGTERM)
+    with pytest.raises(Preempted) as stop:
+        fit(Toy(), CONFIG, tmp_path, lambda _, done, total: done == 6 and signal.raise_signal(signal.SIGTERM))
+    assert (stop.value.step, stop.value.code, signal.getsignal(signal.SIGTERM)) == (6, 143, handler)
+    assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["6"]
+    assert_same(fit(Toy(), CONFIG, tmp_path), whole[1])
+    assert losses(tmp_path) == losses(whole[0])
+
+
+def test_ctrl_c_waits_for_the_checkpoint(tmp_path, monkeypatch):
+    save = ocp.CheckpointManager.save
+
+    def interrupted(*arguments, **options):
+        signal.raise_signal(signal.SIGINT)
+        save(*arguments, **options)
+
+    monkeypatch.setattr(ocp.CheckpointManager, "save", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        fit(Toy(), CONFIG, tmp_path)
+    assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["4"]
+
+
+FULL_DISK = """
+import pathlib, resource, sys
+import jax, numpy as np
+from gsnhv_jax.training.checkpoints import Checkpoints
+
+checkpoints = Checkpoints(pathlib.Path(sys.argv[1]))
+tree = {str(n): jax.device_put(np.random.default_rng(n).random(20_000, np.float32)) for n in range(30)}
+checkpoints.save(1, tree)
+resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, 30_000))
+try:
+    checkpoints.save(2, tree)
+except OSError as error:
+    print(error, file=sys.stderr)
+checkpoints.close()
+restored = Checkpoints(pathlib.Path(sys.argv[1])).restore(jax.tree.map(lambda x: 0 * x, tree))
+assert (restored["7"] == tree["7"]).all()
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="limits the size of files as POSIX does")
+def test_a_checkpoint_that_does_not_fit_gives_one_line_and_keeps_the_last(tmp_path):
+    done = subprocess.run(
+        [sys.executable, "-c", FULL_DISK, tmp_path], capture_output=True, text=True, check=False
+    )
+    assert (done.returncode, len(done.stderr.splitlines())) == (0, 1), done.stderr[:3000]
+    assert "cannot save step 2" in done.stderr and "File too large" in done.stderr
 
 
 def test_one_device_matches_two_and_takes_over_their_checkpoint(whole, tmp_path, monkeypatch):
