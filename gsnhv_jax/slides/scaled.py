@@ -19,38 +19,48 @@ class ScaledSlide:
 
     The scale is a ratio of small whole numbers, so the two grids of pixels meet at regular steps. Reading
     between such steps gives each pixel one value whichever box asks for it, and positions never drift.
+    Oblong pixels are made square, unless `square` is off.
 
     Attributes:
-        scale: Level-0 pixels per pixel, exactly: level-0 position = `scale` * position.
+        scale_xy: Level-0 pixels per pixel, across and down, exactly: level-0 x, y = `scale_xy` * x, y.
+        scale: Their geometric mean.
         mpp: µm per pixel, exactly.
         reduction: Pixels of the level that is read, per pixel.
         bounds: The pixels that lie wholly on the slide.
     """
 
-    def __init__(self, slide: Slide, mpp: float) -> None:
+    def __init__(self, slide: Slide, mpp: float, *, square: bool = True) -> None:
         self.slide = slide
-        wanted = mpp / slide.mpp
-        fine_enough = [level.downsample <= wanted * (1 + SCALE_TOLERANCE) for level in slide.levels]
+        wanted = [mpp / (side if square else slide.mpp) for side in slide.mpp_xy]
+        fine_enough = [level.downsample <= min(wanted) * (1 + SCALE_TOLERANCE) for level in slide.levels]
         self._level = max(sum(fine_enough) - 1, 0)
-        level = slide.levels[self._level]
-        self._source_step, self._step = _simple_ratio(wanted / level.downsample)
-        self.reduction = self._source_step / self._step
-        self.scale = level.downsample * self.reduction
+        downsample = slide.levels[self._level].downsample
+        self._ratios = [_simple_ratio(scale / downsample) for scale in wanted]
+        across, down = (source_step / step for source_step, step in self._ratios)
+        self.reduction = across if across == down else math.sqrt(across * down)
+        self.scale_xy = (downsample * across, downsample * down)
+        self.scale = downsample * self.reduction
         self.mpp = slide.mpp * self.scale
-        width, height = (int(side / self.scale + 1e-6) for side in (slide.width, slide.height))
+        width, height = (np.divide((slide.width, slide.height), self.scale_xy) + 1e-6).astype(int).tolist()
         self.bounds = Box(0, 0, width, height)
 
     def read(self, box: Box) -> np.ndarray:
         """(height, width, 3) uint8, not to be written to. Past the slide's edge its last pixels repeat."""
-        if self._source_step == self._step:
+        if all(source_step == step for source_step, step in self._ratios):
             return self._read_level(box)
-        enlarging = self._source_step < self._step
-        steps = box.reduced(self._step).grown(math.ceil(_CUBIC_REACH / self._source_step) if enlarging else 0)
-        source = self._read_level(Box(*(edge * self._source_step for edge in steps)))
-        target = Box(*(edge * self._step for edge in steps))
-        method = cv2.INTER_CUBIC if enlarging else cv2.INTER_AREA
-        resized = cv2.resize(source, (target.width, target.height), interpolation=method)
-        return resized[box.within(target).slices]
+        source_steps, steps = np.tile(np.transpose(self._ratios), 2)  # For left, top, right and bottom.
+        enlarging = source_steps < steps
+        outwards = np.array([-1, -1, 1, 1])
+        meetings = outwards * (
+            np.ceil(outwards * box / steps) + enlarging * np.ceil(_CUBIC_REACH / source_steps)
+        )
+        source, target = (Box(*(meetings * step).astype(int).tolist()) for step in (source_steps, steps))
+        rgb = self._read_level(source)
+        reduced = (min(source.width, target.width), min(source.height, target.height))
+        for size, method in ((reduced, cv2.INTER_AREA), ((target.width, target.height), cv2.INTER_CUBIC)):
+            if size != rgb.shape[1::-1]:
+                rgb = cv2.resize(rgb, size, interpolation=method)
+        return rgb[box.within(target).slices]
 
     def _read_level(self, box: Box) -> np.ndarray:
         level = self.slide.levels[self._level]

@@ -1,13 +1,19 @@
 """Scanners' own formats (SVS, NDPI, MRXS, DICOM and others), through OpenSlide."""
 
+import threading
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
 import openslide
 
-from gsnhv_jax.slides.base import Slide, square_mpp
-from gsnhv_jax.slides.images import decoding, on_white
+from gsnhv_jax.geometry.boxes import Box
+from gsnhv_jax.slides.images import DamagedError, decoding, on_white
+from gsnhv_jax.slides.tiled import TiledSlide
+
+_USUAL_TILE = 256  # For formats whose tiles overlap, of which OpenSlide gives no size.
 
 
 def is_from_scanner(path: Path) -> bool:
@@ -15,24 +21,52 @@ def is_from_scanner(path: Path) -> bool:
     return openslide.OpenSlide.detect_format(path) not in (None, "generic-tiff")
 
 
-class ScannerSlide(Slide):
-    """A slide that OpenSlide reads."""
+class ScannerSlide(TiledSlide):
+    """A slide that OpenSlide reads.
 
-    def __init__(self, path: Path, mpp: float | None) -> None:
-        self._slide = openslide.OpenSlide(path)
-        stated = self._slide.properties
+    One corrupt tile spoils a handle for good, in every thread. So `handle` must give a new one each time, and
+    a read that fails is repeated tile by tile on a spare, which only one thread uses at a time.
+    """
+
+    def __init__(self, handle: Callable[[], Any], name: str, mpp: float | None) -> None:
+        self._handle, self._shared, self._spare = handle, handle(), None
+        self._lock = threading.Lock()
+        stated, sizes = self._shared.properties, self._shared.level_dimensions
         across, down = (float(stated.get(f"openslide.mpp-{axis}", 0)) for axis in "xy")
         left, top = (int(stated.get(f"openslide.bounds-{axis}", 0)) for axis in "xy")
-        stated_mpp = square_mpp(across, down, str(path))
-        super().__init__(str(path), self._slide.level_dimensions, mpp, stated_mpp, (left, top))
+        widths, heights = (
+            [
+                int(stated.get(f"openslide.level[{level}].tile-{side}", _USUAL_TILE))
+                for level in range(len(sizes))
+            ]
+            for side in ("width", "height")
+        )
+        super().__init__(name, sizes, [*zip(widths, heights, strict=True)], mpp, (across, down), (left, top))
 
     def read(self, x: int, y: int, width: int, height: int, level: int = 0) -> np.ndarray:
-        # OpenSlide takes a level-0 corner and divides it by its own estimate of the downsample.
-        factor = self._slide.level_downsamples[level]
-        with decoding(self.name):
-            region = self._slide.read_region((round(x * factor), round(y * factor)), level, (width, height))
-        rgba = np.asarray(region)
-        return on_white(cv2.cvtColor(rgba, cv2.COLOR_RGBA2RGB), cv2.extractChannel(rgba, 3))
+        try:
+            return self._read(self._shared, level, Box(x, y, x + width, y + height))
+        except DamagedError:
+            with decoding(self.name):
+                self._shared = self._handle()
+        return super().read(x, y, width, height, level)
 
     def close(self) -> None:
-        self._slide.close()
+        super().close()
+        self._shared = self._spare = None  # A handle closes with its last user, who may be our caller.
+
+    def _decode(self, level: int, tile: Box) -> np.ndarray:
+        with self._lock:
+            with decoding(self.name):
+                spare, self._spare = self._spare or self._handle(), None
+            rgb = self._read(spare, level, tile)
+            self._spare = spare
+        return rgb
+
+    def _read(self, handle: Any, level: int, box: Box) -> np.ndarray:
+        # OpenSlide takes a level-0 corner and divides it by its own estimate of the downsample.
+        factor = handle.level_downsamples[level]
+        corner = (round(box.left * factor), round(box.top * factor))
+        with decoding(self.name):
+            rgba = np.asarray(handle.read_region(corner, level, (box.width, box.height)))
+        return on_white(cv2.cvtColor(rgba, cv2.COLOR_RGBA2RGB), cv2.extractChannel(rgba, 3))

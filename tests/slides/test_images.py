@@ -9,7 +9,8 @@ import tifffile
 from PIL import Image
 
 from gsnhv_jax import InputError, sample_image
-from gsnhv_jax.slides.images import as_rgb, check_brightfield, read_image, visible_files
+from gsnhv_jax.slides.files import visible_files
+from gsnhv_jax.slides.images import as_rgb, check_brightfield, read_image
 
 RGB = sample_image()[:60, :90].copy()
 WIDE = RGB.astype(np.uint16)
@@ -32,7 +33,27 @@ def png(pixels):
     return lambda path: path.write_bytes(imagecodecs.png_encode(pixels))
 
 
+def channels(*names, **more):
+    return {"axes": "CYX", "Channel": {"Name": list(names), **more}}
+
+
+def hot(pixels):
+    pixels = pixels.copy()
+    pixels[5, 5] = 65_535
+    return pixels
+
+
+PLANES = np.moveaxis(RGB, -1, 0)
+BLUE, GREEN, RED = 0x0000FFFF, 0x00FF00FF, -0x00FFFF01  # As OME writes them.
+
 SAME_PICTURE = {
+    "channels.ome.tif": tiff(PLANES, "minisblack", metadata=channels("Red", "Green", "Blue")),
+    "bgr channels.ome.tif": tiff(PLANES[::-1], "minisblack", metadata=channels("B", "G", "R")),
+    "shown as.ome.tif": tiff(
+        PLANES[::-1], "minisblack", metadata=channels("Ch 1", "Ch 2", "Ch 3", Color=[BLUE, GREEN, RED])
+    ),
+    "unnamed 16.ome.tif": tiff(PLANES * np.uint16(257), "minisblack", metadata={"axes": "CYX"}),
+    "composite.tif": tiff(PLANES, "minisblack", imagej=True, metadata={"axes": "CYX"}),
     "clean.png": pillow(RGB, "PNG"),
     "a b.v2 é.PNG": pillow(RGB, "PNG"),
     "alpha.png": pillow(OPAQUE, "PNG"),
@@ -64,6 +85,27 @@ def test_however_it_was_saved_it_reads_the_same(tmp_path, name):
     read = read_image(tmp_path / name)
     assert read.dtype == np.uint8
     np.testing.assert_array_equal(read, RGB)
+
+
+@pytest.mark.parametrize("factor", [1, 4, 16, 64, 257])
+def test_a_hot_pixel_does_not_set_the_bit_depth(factor):
+    read = as_rgb(hot(WIDE * factor))
+    assert (read != RGB).any(axis=2).sum() == 1
+
+
+@pytest.mark.parametrize("factor", [5, 8, 20, 70, 100, 129])
+def test_a_dim_16_bit_image_is_scaled_by_its_glass(factor):
+    on_glass = np.pad(RGB, ((0, 20), (0, 0), (0, 0)), constant_values=240).clip(max=240).astype(np.uint16)
+    np.testing.assert_allclose(as_rgb(on_glass * factor), on_glass, atol=1)
+
+
+def test_a_dim_image_keeps_the_depth_that_its_tags_or_its_values_state(tmp_path):
+    dim = RGB // 5
+    tiff(dim * np.uint16(16) + 3, metadata={"SignificantBits": 12})(tmp_path / "a.ome.tif")
+    tiff(dim * np.uint16(16) + 3, extratags=[(281, "H", 3, (4095,) * 3)])(tmp_path / "b.tif")
+    tiff(dim * np.uint16(257))(tmp_path / "c.tif")
+    for path in tmp_path.iterdir():
+        np.testing.assert_array_equal(read_image(path), dim)
 
 
 @pytest.mark.parametrize("name", ["palette.png", "palette.tif"])
@@ -114,7 +156,7 @@ REFUSED = {
     "grey 16.png": (png(WIDE[..., 0].copy()), "greyscale"),
     "grey.tif": (tiff(RGB[..., 0], "minisblack"), "greyscale"),
     "channels.ome.tif": (
-        tiff(np.moveaxis(WIDE, -1, 0), "minisblack", metadata={"axes": "CYX"}),
+        tiff(np.moveaxis(WIDE, -1, 0), "minisblack", metadata=channels("DAPI", "FITC", "Texas Red")),
         "fluorescence",
     ),
     "stack.tif": (tiff(np.stack([RGB, RGB])), "stack"),

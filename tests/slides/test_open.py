@@ -1,11 +1,16 @@
+import shutil
+
 import numpy as np
+import openslide
 import pytest
 import tifffile
 from PIL import Image
 
 from gsnhv_jax import InputError, sample_image
 from gsnhv_jax.slides.base import ArraySlide
-from gsnhv_jax.slides.open import open_slide
+from gsnhv_jax.slides.inputs import find_sources
+from gsnhv_jax.slides.open import as_slide, open_slide, stated_mpp
+from gsnhv_jax.threads import ordered_map
 
 RGB = sample_image()[:299, :499].copy()
 HALF = RGB[:-1:2, :-1:2].copy()
@@ -94,10 +99,130 @@ def test_an_absurd_scale_is_refused(mpp):
         ArraySlide(RGB, mpp)
 
 
-def test_oblong_pixels_are_refused(tmp_path):
-    tifffile.imwrite(tmp_path / "a.tif", RGB, resolution=(40_000, 20_000), resolutionunit="centimeter")
-    with pytest.raises(InputError, match="square pixels"):
-        open_slide(tmp_path / "a.tif")
+def test_a_fallback_scale_only_fills_in(tmp_path):
+    write_ome(tmp_path / "scan.tif")
+    write_aperio(tmp_path / "scan.svs")
+    Image.fromarray(RGB).save(tmp_path / "photo.png", dpi=(72, 72))
+    for name, stated, used in [("scan.tif", 0.5, 0.5), ("scan.svs", 0.5, 0.5), ("photo.png", None, 0.25)]:
+        with open_slide(tmp_path / name, fallback_mpp=0.25) as slide:
+            assert (stated_mpp(tmp_path / name), slide.mpp) == (stated, used)
+
+
+def test_oblong_pixels_keep_both_scales_and_the_area(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", RGB, resolution=(40_000, 10_000), resolutionunit="centimeter")
+    slide = open_slide(tmp_path / "a.tif")
+    assert (slide.mpp_xy, slide.mpp) == ((0.25, 1), 0.5)
+
+
+def test_channels_are_streamed_as_colours(tmp_path):
+    about = {"axes": "CYX", "Channel": {"Name": ["Blue", "Green", "Red"]}}
+    options = {"tile": (64, 64), "photometric": "minisblack", "compression": "zlib"}
+    with tifffile.TiffWriter(tmp_path / "a.ome.tif") as writer:
+        writer.write(RGB.transpose(2, 0, 1)[::-1], subifds=1, metadata=about, **options)
+        writer.write(HALF.transpose(2, 0, 1)[::-1], subfiletype=1, **options)
+    with open_slide(tmp_path / "a.ome.tif", 0.5) as slide:
+        np.testing.assert_array_equal(slide.read(60, 70, 400, 200), RGB[70:270, 60:460])
+        np.testing.assert_array_equal(slide.read(0, 0, 249, 149, level=1), HALF)
+
+
+@pytest.mark.parametrize("fill", [0, 65_535])
+def test_the_depth_of_a_slide_is_that_of_its_one_scanned_tile(tmp_path, fill):
+    pixels = np.full((512, 512, 3), fill, np.uint16)
+    pixels[16:32, 48:64] = RGB[:16, :16] * np.uint16(16)
+    with tifffile.TiffWriter(tmp_path / "a.ome.tif") as writer:
+        writer.write(pixels, subifds=1, tile=(16, 16))
+        writer.write(pixels[::2, ::2], subfiletype=1, tile=(16, 16))
+    with open_slide(tmp_path / "a.ome.tif", 0.5) as slide:
+        np.testing.assert_array_equal(slide.read(48, 16, 16, 16), RGB[:16, :16])
+
+
+def corrupt(path, tiles, page=0):
+    with tifffile.TiffFile(path) as tiff:
+        places = [
+            (tiff.pages[page].dataoffsets[tile], tiff.pages[page].databytecounts[tile]) for tile in tiles
+        ]
+    with path.open("r+b") as file:
+        for start, size in places:
+            file.seek(start)
+            file.write(bytes(size))
+
+
+def write_compressed(path, kind):
+    about = {"description": "Aperio Image Library\n|MPP = 0.5"} if kind == "aperio" else {}
+    with tifffile.TiffWriter(path) as writer:
+        for level in [RGB] if kind == "plain" else [RGB, HALF]:
+            writer.write(level, compression="zlib", metadata=None, **about, **TILED)
+
+
+@pytest.mark.parametrize("kind", ["plain", "pyramid", "aperio"])
+def test_a_corrupt_tile_costs_that_tile_and_many_fail_the_slide(tmp_path, kind):
+    write_compressed(path := tmp_path / "a.tif", kind)
+    corrupt(path, [9])
+    expected = RGB.copy()
+    expected[64:128, 64:128] = 255
+    with open_slide(path, 0.5) as slide:
+        strips = ordered_map(lambda y: slide.read(0, y, 499, 23), range(0, 299, 23), threads=4)
+        np.testing.assert_array_equal(np.vstack(list(strips)), expected)
+        assert slide.lost == [(64, 64, 128, 128)]
+    corrupt(path, range(10, 20))
+    with pytest.raises(InputError, match="too many corrupt tiles"), open_slide(path, 0.5) as slide:
+        slide.read(0, 0, 499, 299)
+
+
+@pytest.mark.parametrize("kind", ["pyramid", "aperio"])
+def test_a_corrupt_tile_of_a_reduced_level_is_made_from_the_level_below(tmp_path, kind):
+    write_compressed(path := tmp_path / "a.tif", kind)
+    corrupt(path, [1], page=1)
+    with open_slide(path, 0.5) as slide:
+        means = RGB[:128, 128:256].reshape(64, 2, 64, 2, 3).mean(axis=(1, 3))
+        np.testing.assert_allclose(slide.read(64, 0, 64, 64, level=1), means, atol=0.5)
+        assert not slide.lost
+
+
+def odd_compression(path):
+    tifffile.imwrite(path, RGB)
+    with tifffile.TiffFile(path, mode="r+") as tiff:
+        tiff.pages[0].tags["Compression"].overwrite(32_909)
+
+
+SOUND_BUT_UNREADABLE = {
+    "a.vsi": (lambda path: tifffile.imwrite(path, RGB), "VSI .* only the preview"),
+    "a.isyntax": (lambda path: path.write_text("<DataObject/>"), "iSyntax"),
+    "a.mrxs": (lambda path: Image.fromarray(RGB).save(path, "JPEG"), "in a folder a,"),
+    "a.dcm": (lambda path: path.write_bytes(bytes(128) + b"DICM"), "no whole-slide image"),
+    "a.jpg": (lambda path: path.write_bytes(b"\0\0\0\x18ftypheic" + bytes(99)), "not an image of a kind"),
+    "a.tif": (odd_compression, "compression"),
+}
+
+
+@pytest.mark.parametrize("name", SOUND_BUT_UNREADABLE)
+def test_a_sound_file_is_never_called_damaged(tmp_path, name):
+    write, cause = SOUND_BUT_UNREADABLE[name]
+    write(tmp_path / name)
+    with pytest.raises(InputError, match=cause) as raised:
+        open_slide(tmp_path / name, 0.5)
+    assert "damaged" not in str(raised.value)
+
+
+def test_a_dicom_slide_needs_no_suffix(tmp_path, real_data):
+    shutil.copy(real_data / "slides/sm_image.dcm", tmp_path / "1.2.840.7")
+    (source,) = find_sources([tmp_path])
+    with open_slide(source.path) as slide:
+        assert (source.name, slide.read(0, 0, 50, 50).shape) == ("1.2.840.7", (50, 50, 3))
+
+
+def test_arrays_paths_and_open_slides_are_all_slides(tmp_path):
+    write_aperio(path := tmp_path / "a.svs")
+    with open_slide(path) as ours, openslide.OpenSlide(path) as theirs:
+        wrapped = openslide.ImageSlide(Image.fromarray(RGB))
+        for image in (RGB, Image.fromarray(RGB), path, str(path), ours, theirs, wrapped):
+            with as_slide(image, 0.3) as slide:
+                assert slide.mpp == 0.3
+                np.testing.assert_array_equal(slide.read(9, 9, 99, 99), RGB[9:108, 9:108])
+        assert ours.mpp == 0.5
+        assert ours.read(0, 0, 1, 1).tolist() == [
+            [list(theirs.read_region((0, 0), 0, (1, 1)).getpixel((0, 0))[:3])]
+        ]
 
 
 @pytest.mark.parametrize("kind", ["ome", "generic", "aperio"])

@@ -47,3 +47,21 @@ def test_positions_do_not_drift_and_the_coarsest_sufficient_level_is_read(mpp, l
     assert (box.left + x) * view.scale == pytest.approx(199_232, abs=0.15)
     assert (box.top + y) * view.scale == pytest.approx(99_232, abs=0.15)
     assert slide.levels_read == {level}
+
+
+@settings(max_examples=30, deadline=None, derandomize=True)
+@given(across=st.floats(0.1, 1), down=st.floats(0.1, 1))
+def test_a_disc_in_oblong_pixels_is_round_and_stays_in_its_place(across, down):
+    y, x = np.indices((round(60 / down), round(60 / across))) + 0.5
+    disc = np.hypot(x * across - 35, y * down - 25) < 15
+    slide = ArraySlide(
+        np.where(disc, 255, 0).astype(np.uint8)[..., None].repeat(3, 2), None, stated=(across, down)
+    )
+    view = ScaledSlide(slide, 0.25)
+    whole = view.read(view.bounds)
+    rows, columns = np.nonzero(whole[..., 0] > 127)
+    assert columns.std() / rows.std() == pytest.approx(1, abs=0.06)
+    assert len(rows) * view.mpp**2 == pytest.approx(np.pi * 15**2, rel=0.02)
+    centre = (np.array([columns.mean(), rows.mean()]) + 0.5) * view.scale_xy
+    assert centre * (across, down) == pytest.approx((35, 25), abs=0.2)
+    np.testing.assert_allclose(view.read(Box(71, 33, 150, 90)).astype(int), whole[33:90, 71:150], atol=1)

@@ -1,0 +1,65 @@
+"""Bringing pixels of more than 8 bits to 8, by one rule for a whole image or slide."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import numpy as np
+
+from gsnhv_jax.errors import InputError
+
+_LEVELS = 2**16
+_USUAL_BITS = (8, 10, 12, 14, 16)  # Cameras put 10 to 14 bits in 16, and seldom say so.
+_GLASS_QUANTILE = 0.99  # Hot pixels and glints lie above it.
+_DIM = 0.6  # Of a bit depth's range. Even the gaps in dense tissue are brighter when it is well exposed.
+_GLASS = 240  # The 8-bit level of well-exposed glass.
+_MOST_SAMPLES = 512  # Along each side of a part.
+
+
+def eight_bit_converter(
+    parts: Iterable[np.ndarray], dtype: np.dtype, name: str | Path, bits: int | None = None
+) -> Callable[[np.ndarray], np.ndarray]:
+    """A function from a picture's values to uint8.
+
+    Args:
+        parts: (H, W, 3) pieces that together cover the picture, at any resolution. Unused for uint8.
+        dtype: Theirs.
+        name: What messages call the picture.
+        bits: The bits in use, if the file states them.
+    """
+    if dtype == np.uint8:
+        return np.ascontiguousarray
+    low, high, whole = 0.0, 0.0, True
+    brightest, used = np.zeros(_LEVELS, np.int64), np.zeros(_LEVELS, bool)
+    for part in parts:
+        low, high = np.minimum(low, part.min()), np.maximum(high, part.max())
+        sample = part[:: 1 + part.shape[0] // _MOST_SAMPLES, :: 1 + part.shape[1] // _MOST_SAMPLES]
+        if whole := whole and 0 <= low <= high < _LEVELS and not (dtype.kind == "f" and (part % 1).any()):
+            red, green, blue = levels = sample.astype(np.uint16).reshape(-1, 3).T
+            brightest += np.bincount(np.maximum(np.maximum(red, green), blue), minlength=_LEVELS)
+            used[levels] = True
+    if dtype.kind == "f" and 0 <= low <= high <= 1:
+        return lambda values: np.rint(values.clip(0, 1) * 255).astype(np.uint8, order="C")
+    if not whole or dtype.kind == "b":
+        raise InputError(
+            f"{name}: {dtype} values from {low:g} to {high:g} leave it unclear what white is; "
+            "convert them to uint8, 0 to 255"
+        )
+    table = np.minimum(np.arange(_LEVELS) // _step(brightest, np.flatnonzero(used), bits), 255).astype(
+        np.uint8
+    )
+    return lambda values: table.take(values.astype(np.intp) if dtype.kind == "f" else values, mode="clip")
+
+
+def _step(brightest: np.ndarray, used: np.ndarray, bits: int | None) -> float:
+    """Levels for each 8-bit level, from a histogram of pixels' brightest colours and the levels `used`."""
+    scanned = np.cumsum(brightest[1:-1])  # Where nothing was scanned, files hold the lowest or highest value.
+    if not scanned[-1]:
+        return 256
+    glass = 1 + int(np.searchsorted(scanned, _GLASS_QUANTILE * scanned[-1]))
+    # Writers state 16 bits whatever the camera gave, and some shift the bits that they state to the top.
+    if bits and 8 <= bits < 16 and glass < 2**bits:
+        return 2 ** (bits - 8)
+    if len(used) > 16 and max(np.mean(used % factor == 0) for factor in (256, 257)) > 0.8:
+        return 256  # Widened from 8 bits, however dim those were.
+    bits = next(usual for usual in _USUAL_BITS if glass < 2**usual)
+    return 2 ** (bits - 8) if bits == 8 or glass >= _DIM * 2**bits else glass / _GLASS
