@@ -1,4 +1,4 @@
-"""The building blocks of GSN-HVNET, as Linen modules on (N, H, W, C) arrays. Imports only JAX and Flax."""
+"""The building blocks of GSN-HVNET, as Linen modules on (N, H, W, C) or (H, W, C). Needs only Flax."""
 
 from gsnhv_jax.layers.conv_norm import ConvNormReLU, Norm
 from gsnhv_jax.layers.convolution import convolve

@@ -1,37 +1,46 @@
 """The one convolution function, in the form that is fastest on each backend."""
 
 import math
-from functools import reduce
+from functools import partial, reduce
 
 import jax
 import jax.numpy as jnp
+from flax.typing import PrecisionLike
 from jax import lax
 
 Array = jax.Array
 
 
-def convolve(x: Array, kernel: Array, *, stride: int = 1, depthwise: bool = False) -> Array:
+def convolve(
+    x: Array, kernel: Array, *, stride: int = 1, depthwise: bool = False, precision: PrecisionLike = None
+) -> Array:
     """Cross-correlate with zero padding, so that the output has `ceil(size / stride)` pixels a side.
 
     Args:
-        x: (N, H, W, C).
+        x: (N, H, W, C) or (H, W, C).
         kernel: (k, k, C, features), or (k, k, 1, C) with odd k if `depthwise`.
         stride: Step in pixels. A depthwise convolution takes 1 only.
-        depthwise: Filter each channel by itself. Its gradient is written by hand, so it has
-            reverse-mode derivatives (`grad`, `vjp`) but no forward-mode ones (`jvp`, `jacfwd`).
+        depthwise: Filter each channel by itself.
+        precision: As in `jax.lax.conv_general_dilated`.
     """
+    if x.ndim == 3:
+        return convolve(x[None], kernel, stride=stride, depthwise=depthwise, precision=precision)[0]
     if x.ndim != 4 or x.shape[-1] != kernel.shape[3 if depthwise else 2]:
         raise ValueError(f"expected (N, H, W, C) input that fits the kernel {kernel.shape}, got {x.shape}")
     if depthwise:
         if stride != 1 or kernel.shape[0] % 2 == 0:
             raise ValueError(f"depthwise needs stride 1 and an odd kernel, got {stride} and {kernel.shape}")
-        return _depthwise(x, kernel)
+        # On a CPU, XLA's grouped convolution is some 50 times slower than a fused sum of shifts.
+        grouped = partial(_lax_convolution, precision=precision)
+        return lax.platform_dependent(x, kernel, cpu=_cpu_depthwise, default=grouped)
     if kernel.shape[0] == 1 and stride == 1:
-        return (x.reshape(-1, x.shape[-1]) @ kernel[0, 0]).reshape(*x.shape[:-1], -1)
-    return _lax_convolution(x, kernel, stride=stride)
+        return jnp.matmul(x.reshape(-1, x.shape[-1]), kernel[0, 0], precision=precision).reshape(
+            *x.shape[:-1], -1
+        )
+    return _lax_convolution(x, kernel, stride=stride, precision=precision)
 
 
-def _lax_convolution(x: Array, kernel: Array, *, stride: int = 1) -> Array:
+def _lax_convolution(x: Array, kernel: Array, *, stride: int = 1, precision: PrecisionLike = None) -> Array:
     side = kernel.shape[0]
     return lax.conv_general_dilated(
         x,
@@ -40,6 +49,7 @@ def _lax_convolution(x: Array, kernel: Array, *, stride: int = 1) -> Array:
         [((side - 1) // 2, side // 2)] * 2,
         dimension_numbers=("NHWC", "HWIO", "NHWC"),
         feature_group_count=x.shape[-1] // kernel.shape[2],
+        precision=precision,
     )
 
 
@@ -65,26 +75,20 @@ def _shifted_kernel_gradient(x: Array, kernel: Array, cotangent: Array) -> Array
     return jnp.stack(added).sum((1, 2, 3)).reshape(kernel.shape)
 
 
-def _grouped_kernel_gradient(x: Array, kernel: Array, cotangent: Array) -> Array:
-    return jax.vjp(lambda taps: _lax_convolution(x, taps), kernel)[1](cotangent)[0]
+def _shifted_tangent(x: Array, kernel: Array, dx: Array, dkernel: Array) -> Array:
+    """The output's change, as the transpose of the fast gradients, which reverse mode then recovers."""
+
+    def gradients(cotangent: Array) -> tuple[Array, Array]:
+        return _shifted_sum(cotangent, kernel[::-1, ::-1]), _shifted_kernel_gradient(x, kernel, cotangent)
+
+    return jax.linear_transpose(gradients, x)((dx, dkernel))[0]
 
 
-@jax.custom_vjp
-def _depthwise(x: Array, kernel: Array) -> Array:
-    # On a CPU, XLA's grouped convolution is some 50 times slower than a fused sum of shifts.
-    return lax.platform_dependent(x, kernel, cpu=_shifted_sum, default=_lax_convolution)
+@jax.custom_jvp
+def _cpu_depthwise(x: Array, kernel: Array) -> Array:
+    return _shifted_sum(x, kernel)
 
 
-def _depthwise_forward(x: Array, kernel: Array) -> tuple[Array, tuple[Array, Array]]:
-    return _depthwise(x, kernel), (x, kernel)
-
-
-def _depthwise_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
-    x, kernel = saved
-    kernel_gradient = lax.platform_dependent(
-        x, kernel, cotangent, cpu=_shifted_kernel_gradient, default=_grouped_kernel_gradient
-    )
-    return _depthwise(cotangent, kernel[::-1, ::-1]), kernel_gradient
-
-
-_depthwise.defvjp(_depthwise_forward, _depthwise_backward)
+_cpu_depthwise.defjvp(
+    lambda primals, tangents: (_cpu_depthwise(*primals), _shifted_tangent(*primals, *tangents))
+)

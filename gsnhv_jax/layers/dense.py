@@ -3,8 +3,9 @@
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from flax.typing import Dtype, PrecisionLike
 
-from gsnhv_jax.layers.conv_norm import Norm
+from gsnhv_jax.layers.conv_norm import Norm, in_dtype, shared_settings
 from gsnhv_jax.layers.ghost import GhostBlock
 from gsnhv_jax.layers.normalization import SwitchableNorm
 
@@ -14,16 +15,21 @@ class DenseGhostBlock(nn.Module):
 
     Attributes:
         growth: Channels appended.
-        norm: Makes the norm layers.
+        norm, dtype, precision: As in `ConvNormReLU`.
     """
 
     growth: int
     norm: Norm = SwitchableNorm
+    dtype: Dtype | None = None
+    precision: PrecisionLike = None
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
         """(N, H, W, C) to (N, H, W, C + growth)."""
-        return jnp.concatenate([x, GhostBlock(self.growth, norm=self.norm, name="ghost")(x, train)], axis=-1)
+        x = in_dtype(x, self.dtype)
+        return jnp.concatenate(
+            [x, GhostBlock(self.growth, name="ghost", **shared_settings(self))(x, train)], axis=-1
+        )
 
 
 class DenseGhostModule(nn.Module):
@@ -32,16 +38,18 @@ class DenseGhostModule(nn.Module):
     Attributes:
         growth: Channels that each block appends.
         blocks: Number of blocks.
-        norm: Makes the norm layers.
+        norm, dtype, precision: As in `ConvNormReLU`.
     """
 
     growth: int
     blocks: int
     norm: Norm = SwitchableNorm
+    dtype: Dtype | None = None
+    precision: PrecisionLike = None
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
         """(N, H, W, C) to (N, H, W, C + blocks * growth)."""
         for index in range(self.blocks):
-            x = DenseGhostBlock(self.growth, self.norm, name=f"block{index}")(x, train)
+            x = DenseGhostBlock(self.growth, name=f"block{index}", **shared_settings(self))(x, train)
         return x

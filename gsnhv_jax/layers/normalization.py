@@ -50,9 +50,10 @@ class SwitchableNorm(_Norm):
 
     @nn.compact
     def __call__(self, x: Array, train: bool = False) -> Array:
-        """(N, H, W, C) to the same shape and type."""
-        if x.ndim != 4:
-            raise ValueError(f"expected (N, H, W, C) input, got {x.shape}")
+        """(N, H, W, C), or (H, W, C) as a batch of one, to the same shape and type."""
+        if x.ndim not in (3, 4):
+            raise ValueError(f"expected (N, H, W, C) or (H, W, C) input, got {x.shape}")
+        shape, x = x.shape, x if x.ndim == 4 else x[None]
         running_mean, running_variance = self._running(x.shape[-1])
         fixed_mean, fixed_variance = running_mean.value[None], running_variance.value[None]
         values = x.astype(jnp.float32)
@@ -84,7 +85,7 @@ class SwitchableNorm(_Norm):
             mixed("mean_weights", instance_mean, layer_mean, batch_mean, fixed_mean),
             mixed("variance_weights", instance_variance, layer_variance, batch_variance, fixed_variance),
         )
-        return (values * gain[:, None, None] + offset[:, None, None]).astype(x.dtype)
+        return (values * gain[:, None, None] + offset[:, None, None]).astype(x.dtype).reshape(shape)
 
 
 class FixedNorm(_Norm):
@@ -100,6 +101,6 @@ class FixedNorm(_Norm):
         return self._gain_and_offset(mean.value, variance.value)
 
     def __call__(self, x: Array, train: bool = False) -> Array:
-        """(N, H, W, C) to the same shape and type."""
-        gain, offset = self.gain_and_offset(x.shape[-1])
-        return (x * gain[None, None, None] + offset[None, None, None]).astype(x.dtype)
+        """(..., C) to the same shape and type."""
+        gain, offset = (jax.lax.broadcast_to_rank(part, x.ndim) for part in self.gain_and_offset(x.shape[-1]))
+        return (x * gain + offset).astype(x.dtype)

@@ -2,8 +2,9 @@
 
 import flax.linen as nn
 import jax
+from flax.typing import Dtype, PrecisionLike
 
-from gsnhv_jax.layers.conv_norm import ConvNormReLU, Norm
+from gsnhv_jax.layers.conv_norm import ConvNormReLU, Norm, in_dtype, shared_settings
 from gsnhv_jax.layers.ghost import GhostBlock
 from gsnhv_jax.layers.normalization import SwitchableNorm
 
@@ -20,28 +21,33 @@ class ResidualGhostBlock(nn.Module):
         expansion: Channels between the two ghost blocks, as a multiple of `features`.
         plain: Use one plain 3×3 convolution as the branch. With few channels at high resolution a
             ghost block waits for memory, and this does more in the same time.
-        norm: Makes the norm layers.
+        norm, dtype, precision: As in `ConvNormReLU`.
     """
 
     features: int
     expansion: float = 2.0
     plain: bool = False
     norm: Norm = SwitchableNorm
+    dtype: Dtype | None = None
+    precision: PrecisionLike = None
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
         """(N, H, W, C) to (N, H, W, features)."""
+        x = in_dtype(x, self.dtype)
         if self.plain:
             branch = ConvNormReLU(
-                self.features, relu=False, initial_scale=BRANCH_SCALE, norm=self.norm, name="plain"
+                self.features, relu=False, initial_scale=BRANCH_SCALE, name="plain", **shared_settings(self)
             )(x, train)
         else:
-            wide = GhostBlock(round(self.features * self.expansion), norm=self.norm, name="expand")(x, train)
+            wide = GhostBlock(round(self.features * self.expansion), name="expand", **shared_settings(self))(
+                x, train
+            )
             branch = GhostBlock(
-                self.features, relu=False, initial_scale=BRANCH_SCALE, norm=self.norm, name="project"
+                self.features, relu=False, initial_scale=BRANCH_SCALE, name="project", **shared_settings(self)
             )(wide, train)
         if x.shape[-1] != self.features:
-            x = ConvNormReLU(self.features, 1, relu=False, norm=self.norm, name="shortcut")(x, train)
+            x = ConvNormReLU(self.features, 1, relu=False, name="shortcut", **shared_settings(self))(x, train)
         return nn.relu(x + branch)
 
 
@@ -52,7 +58,7 @@ class ResidualGhostModule(nn.Module):
         features: Output channels.
         blocks: Number of residual ghost blocks.
         halve: Whether the resolution is halved first.
-        expansion, plain, norm: As in `ResidualGhostBlock`.
+        expansion, plain, norm, dtype, precision: As in `ResidualGhostBlock`.
     """
 
     features: int
@@ -61,15 +67,17 @@ class ResidualGhostModule(nn.Module):
     expansion: float = 2.0
     plain: bool = False
     norm: Norm = SwitchableNorm
+    dtype: Dtype | None = None
+    precision: PrecisionLike = None
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
         """(N, H, W, C) to (N, H / 2, W / 2, features), or to (N, H, W, features) without `halve`."""
         if self.halve:
-            x = ConvNormReLU(self.features, stride=2, norm=self.norm, name="halve")(x, train)
+            x = ConvNormReLU(self.features, stride=2, name="halve", **shared_settings(self))(x, train)
         for index in range(self.blocks):
             block = ResidualGhostBlock(
-                self.features, self.expansion, self.plain, self.norm, name=f"block{index}"
+                self.features, self.expansion, self.plain, name=f"block{index}", **shared_settings(self)
             )
             x = block(x, train)
         return x

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gsnhv_jax.layers import convolve, depth_to_space, upsample
-from gsnhv_jax.layers.convolution import _grouped_kernel_gradient, _lax_convolution
+from gsnhv_jax.layers.convolution import _lax_convolution
 
 
 def plain(x, kernel, cotangent, stride, depthwise):
@@ -53,7 +53,9 @@ def test_the_accelerators_depthwise_form_matches_float64():
     y, _, dk = plain(x, kernel, cotangent, 1, True)
     x, kernel, cotangent = map(jnp.asarray, (x, kernel, cotangent))
     np.testing.assert_allclose(_lax_convolution(x, kernel), y, atol=1e-4)
-    np.testing.assert_allclose(_grouped_kernel_gradient(x, kernel, cotangent), dk, atol=1e-4)
+    np.testing.assert_allclose(
+        jax.vjp(lambda k: _lax_convolution(x, k), kernel)[1](cotangent)[0], dk, atol=1e-4
+    )
 
 
 @pytest.mark.parametrize(("platform", "grouped"), [("cpu", False), ("cuda", True), ("tpu", True)])
