@@ -1,4 +1,4 @@
-"""Time and memory of measuring nuclei and writing results, on the true outlines of a labelled set.
+"""Time and memory of measuring nuclei, writing results and loading them, on a labelled set's outlines.
 
     python benchmarks/results.py DATA/consep --nuclei 2000000
 
@@ -8,29 +8,51 @@ The set's training images are laid side by side, again and again, until the slid
 import itertools
 import math
 import resource
+import subprocess
+import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 from jsonargparse import auto_cli
 
+from gsnhv_jax.atomic import write_json
 from gsnhv_jax.data.datasets import load_dataset
-from gsnhv_jax.formats.names import FILE_NAMES
+from gsnhv_jax.formats.geoparquet import write_geoparquet
+from gsnhv_jax.formats.names import FILE_NAMES, NUCLEI_FILES, Format
 from gsnhv_jax.geometry.wkb import Rings, encode_rings, outer_rings
-from gsnhv_jax.jobs.nuclei_files import write_results
+from gsnhv_jax.jobs.nuclei_files import write_nuclei_file
 from gsnhv_jax.nuclei.measure import measure_nuclei
 from gsnhv_jax.results.analysed import AnalysedSlide
+from gsnhv_jax.results.nuclei import Nuclei
+
+FORMATS: tuple[Format, ...] = ("geojson", "geojson.gz", "centroids", "json", "report")
+# In a process of its own. Its peak is read from /proc, as getrusage's would start from its parent's.
+LOAD_AND_COUNT = """
+import pathlib, sys, time
+import gsnhv_jax
+nuclei = gsnhv_jax.load_nuclei(sys.argv[1])
+count = nuclei.summary()["count"]
+peak = int(pathlib.Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1000
+print(f"loading and counting {count:,}: {time.process_time():.2f} s with the imports, peak {peak:.0f} MB")
+assert "jax" not in sys.modules
+for turn in ("first", "next"):
+    start, corner = time.process_time(), nuclei.slide.size[0] // (2 if turn == "first" else 4)
+    nuclei.labels_in((corner, corner, corner + 2048, corner + 2048))
+    print(f"labels of the {turn} box of 2048 x 2048: {time.process_time() - start:.2f} s")
+"""
 
 
-def main(data: Path, nuclei: int = 100_000) -> None:
+def main(data: Path, nuclei: int = 100_000, formats: Sequence[Format] = FORMATS) -> None:
     """Print the cost of each step.
 
     Args:
         data: A labelled set with classes.
         nuclei: At least this many are written.
+        formats: The files to make from nuclei.parquet.
     """
     dataset = load_dataset(data)
     names, images = dataset.class_names, [sample.load() for sample in dataset.train]
@@ -68,20 +90,35 @@ def main(data: Path, nuclei: int = 100_000) -> None:
 
     rgb, mpp = images[0].rgb, images[0].mpp
     area_mm2 = tiles * (side * mpp / 1000) ** 2
-    analysis = AnalysedSlide(
-        "slide", (across * side,) * 2, mpp, area_mm2, rgb, lambda _x, _y, w, h: rgb[:h, :w]
+    whole = np.ones((256, 256), bool)
+    record = AnalysedSlide(
+        "slide",
+        (across * side,) * 2,
+        mpp,
+        area_mm2,
+        rgb,
+        lambda box: rgb[: box.height, : box.width],
+        whole,
+        whole,
     )
     print(f"{count:,} nuclei; peak memory before writing {peak_mb():.0f} MB")
-    for wanted in ("geojson", "parquet", "geojson.gz", "centroids", "json", "report"):
-        with tempfile.TemporaryDirectory() as folder:
-            making, start = 0.0, time.process_time()
-            write_results(Path(folder), analysis, slide, class_names=names, formats=[wanted])
-            seconds = time.process_time() - start - making
-            size = (Path(folder) / FILE_NAMES[wanted]).stat().st_size
-        print(
-            f"{wanted:>10}: {seconds / count * 1e6:5.1f} µs and {size / count:5.0f} bytes a nucleus, "
-            f"peak {peak_mb():.0f} MB"
-        )
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        for wanted in ("parquet", *formats):
+            making, start, path = 0.0, time.process_time(), folder / FILE_NAMES[wanted]
+            if wanted == "parquet":
+                write_geoparquet(path, slide(), tables[0].schema)
+                stored = Nuclei(path, names, record)
+                summary = stored.summary() | {"model": {"name": "truth", "fingerprint": ""}}
+            else:
+                write_nuclei_file(path, stored, summary, plain=False)
+            seconds, size = time.process_time() - start - making, path.stat().st_size
+            print(
+                f"{wanted:>10}: {seconds / count * 1e6:5.1f} µs and {size / count:5.0f} bytes a nucleus, "
+                f"peak {peak_mb():.0f} MB"
+            )
+        write_json(folder / NUCLEI_FILES.summary, summary)
+        subprocess.run([sys.executable, "-c", LOAD_AND_COUNT, folder], check=True)
 
 
 def peak_mb() -> float:

@@ -2,14 +2,17 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _MOST_THREADS = 16  # Each holds a tile in memory, and past this they only queue for Python's lock.
+_IN_TURN = ContextVar("in_turn", default=False)
 
 
 def thread_count(devices: int = 1) -> int:
@@ -19,10 +22,23 @@ def thread_count(devices: int = 1) -> int:
     return max(min(cores, _MOST_THREADS), devices) + 1
 
 
+@contextmanager
+def one_at_a_time() -> Iterator[None]:
+    """Within this, `ordered_map` starts no thread, so that each step can be timed by itself."""
+    token = _IN_TURN.set(True)
+    try:
+        yield
+    finally:
+        _IN_TURN.reset(token)
+
+
 def ordered_map(
     function: Callable[[Item], Result], items: Iterable[Item], threads: int | None = None
 ) -> Generator[Result, None, None]:
     """`map` in threads, a bounded way ahead of its consumer. Closing it waits for the calls under way."""
+    if _IN_TURN.get():
+        yield from map(function, items)
+        return
     threads = threads or thread_count()
     pending: deque[Future[Result]] = deque()
     pool = ThreadPoolExecutor(threads)

@@ -2,7 +2,10 @@ import os
 from pathlib import Path
 
 import jax
+import numpy as np
 import pytest
+
+from gsnhv_jax.results.analysed import AnalysedSlide
 
 jax.config.update("jax_num_cpu_devices", 2)
 
@@ -13,6 +16,27 @@ def real_data():
     if "GSNHV_DATA" not in os.environ:
         pytest.skip("set GSNHV_DATA to the folder of public data sets")
     return Path(os.environ["GSNHV_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def analysed():
+    """Makes the record of a slide that, unless told otherwise, is pink tissue and was all analysed."""
+
+    def pink(box):
+        return np.full((box.height, box.width, 3), (200, 100, 150), np.uint8)
+
+    def make(size, mpp, *, mask=None, **details):
+        mask = np.ones((200, 500), bool) if mask is None else np.array(mask)
+        plain = {
+            "name": "slide.svs",
+            "area_mm2": size[0] * size[1] * mpp**2 / 1e6 * mask.mean(),
+            "thumbnail": np.full((size[1] // 10, size[0] // 10, 3), (200, 100, 150), np.uint8),
+            "read": pink,
+            "tissue": mask,
+        }
+        return AnalysedSlide(size=size, mpp=mpp, mask=mask, **plain | details)
+
+    return make
 
 
 def weights_folder(name):

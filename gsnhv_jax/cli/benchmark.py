@@ -27,14 +27,12 @@ def main(argv: list[str]) -> int:
     arguments, recipe = parse_settings(NucleiRecipe, parser, argv)
 
     from gsnhv_jax.data.demo import SAMPLE_MPP, SAMPLE_PATH
-    from gsnhv_jax.nuclei.network import NucleiNetwork
-    from gsnhv_jax.runs.benchmark import network_throughput, stage_times
+    from gsnhv_jax.runs.benchmark import network_throughput
+    from gsnhv_jax.runs.stage_times import stage_times
 
     tune_process(training=True)
-    network = NucleiNetwork.load(recipe.init or "default")
-    stage_times(network, SAMPLE_PATH, SAMPLE_MPP)  # Loads the libraries that each stage imports on first use.
     image = (arguments.image, arguments.image_mpp) if arguments.image else (SAMPLE_PATH, SAMPLE_MPP)
-    stages = stage_times(network, *image)
+    stages = stage_times(recipe.init or "default", *image)
     report = network_throughput(recipe, window=arguments.window, budget=arguments.seconds) | {
         "stages": stages
     }

@@ -1,5 +1,6 @@
 """The progress bar and messages that every command shares, on standard error."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -16,6 +17,24 @@ messages = Console(stderr=True, markup=False, highlight=False, emoji=False, soft
 def tell(text: str) -> None:
     """Print lines that may hold users' text."""
     messages.print("\n".join(map(printable, text.split("\n"))))
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tell(f"  note: {record.getMessage()}")
+
+
+@contextmanager
+def notes_shown() -> Iterator[None]:
+    """Print what the library logs for its user, above any progress bar."""
+    log, handler = logging.getLogger("gsnhv_jax"), _Notes()
+    log.addHandler(handler)
+    log.propagate = False  # Or a handler that another library has set up prints it again.
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.propagate = True
 
 
 @contextmanager

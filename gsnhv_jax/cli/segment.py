@@ -15,7 +15,7 @@ def main(argv: list[str]) -> int:
         choices=list(FILE_NAMES),
         default=list(DEFAULT_FORMATS),
         metavar="FORMAT",
-        help=f"files to write besides summary.json, of: {', '.join(FILE_NAMES)}",
+        help=f"files to write besides the stored result, of: {', '.join(FILE_NAMES)}",
     )
     options = parser.parse_args(argv).as_dict()
     return run_on_slides(gsnhv_jax.segment, "nuclei", **options)

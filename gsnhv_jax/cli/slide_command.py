@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from jsonargparse import ArgumentParser
 
 from gsnhv_jax.cli.printable import printable
+from gsnhv_jax.runtime import tune_process
 
 if TYPE_CHECKING:
     from gsnhv_jax.jobs.cohort import Outcome
@@ -36,7 +37,7 @@ def slide_parser(command: str, description: str) -> ArgumentParser:
 
 def run_on_slides(job: Callable[..., Any], found: str, inputs: list[str], out: str, **options: Any) -> int:
     """Call `job` with a progress bar, and say for each input how many of `found` it has."""
-    from gsnhv_jax.cli.progress import messages, progress_bar
+    from gsnhv_jax.cli.progress import messages, notes_shown, progress_bar
 
     # Importing JAX and tracing a network make many lasting objects. Searching them for garbage again and
     # again, and once more on exit, is a fifth of the time for a small image.
@@ -56,6 +57,8 @@ def run_on_slides(job: Callable[..., Any], found: str, inputs: list[str], out: s
         if (stated := summary.get("stated_mpp")) and abs(stated / summary["mpp"] - 1) > 0.05:
             messages.print(f"  note: --mpp overrode the {stated:g} µm per pixel that the file states")
 
-    with progress_bar() as progress:
+    if not options.get("scheduler"):
+        tune_process()
+    with notes_shown(), progress_bar() as progress:
         job(inputs, out, progress=progress, on_outcome=tell, **options)
     return 0

@@ -1,9 +1,19 @@
-"""The files that segmenting can write. Imports nothing heavy, so that `--help` can list them."""
+"""The names of the files that the jobs write. Imports nothing heavy, so that `--help` can list them."""
 
-from typing import Literal
+import re
+from typing import Literal, NamedTuple
 
 Format = Literal[
-    "geojson", "geojson.gz", "centroids", "parquet", "labels", "mat", "json", "overlay", "report"
+    "geojson",
+    "geojson.gz",
+    "centroids",
+    "parquet",
+    "labels",
+    "mat",
+    "json",
+    "overlay",
+    "report",
+    "embeddings",
 ]
 
 FILE_NAMES: dict[Format, str] = {
@@ -16,6 +26,64 @@ FILE_NAMES: dict[Format, str] = {
     "json": "hovernet.json",
     "overlay": "overlay.png",
     "report": "report.html",
+    "embeddings": "embeddings.npy",
 }
 DEFAULT_FORMATS: tuple[Format, ...] = ("geojson", "parquet", "labels", "overlay", "report")
-SUMMARY_NAME = "summary.json"
+SLIDE_LABELS = "labels.ome.tif"
+MITOSES_CSV, MITOSES_GEOJSON, MITOSES_PAGE = "mitoses.csv", "mitoses.geojson", "mitoses.html"
+
+
+class JobFiles(NamedTuple):
+    """One job's files. The first three of a slide's are its stored result, and the rest are made from them.
+
+    Attributes:
+        job: The word that keeps its hidden files apart from another job's.
+        table: A row for each object.
+        area: What was analysed.
+        summary: The counts, and how they were made.
+        others: All else that it can write into a slide's folder.
+        cohort: The table of all slides, beside their folders.
+    """
+
+    job: str
+    table: str
+    area: str
+    summary: str
+    others: tuple[str, ...]
+    cohort: str
+
+    @property
+    def in_folder(self) -> tuple[str, ...]:
+        """Every visible file that it can write into a slide's folder."""
+        return tuple(dict.fromkeys((self.summary, self.table, self.area, *self.others)))
+
+
+NUCLEI_FILES = JobFiles(
+    "nuclei",
+    FILE_NAMES["parquet"],
+    "nuclei-area.npz",
+    "summary.json",
+    (*FILE_NAMES.values(), SLIDE_LABELS),
+    "cohort.csv",
+)
+MITOSES_FILES = JobFiles(
+    "mitoses",
+    "mitoses.parquet",
+    "mitoses-area.npz",
+    "mitoses.json",
+    (MITOSES_CSV, MITOSES_GEOJSON, MITOSES_PAGE),
+    "mitoses-cohort.csv",
+)
+ALL_JOBS = (NUCLEI_FILES, MITOSES_FILES)
+SUMMARY_NAME = NUCLEI_FILES.summary
+
+
+def kept_name(name: str, number: int) -> str:
+    """What a file is called once it has been moved out of a job's way: `cohort.kept-1.csv`."""
+    stem, dot, suffixes = name.partition(".")
+    return f"{stem}.kept-{number}{dot}{suffixes}"
+
+
+def original_name(name: str) -> str:
+    """The inverse of `kept_name`. Any other name stays as it is."""
+    return re.sub(r"\.kept-\d+", "", name)

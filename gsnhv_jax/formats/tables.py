@@ -14,6 +14,10 @@ from gsnhv_jax.atomic import atomic_path
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
+class Verbatim(str):
+    """A cell that came from the user's own spreadsheet, and goes back to it unchanged."""
+
+
 def rebatch(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.RecordBatch]:
     """The same rows in batches of exactly `rows`, but for the last. No batch is empty."""
     waiting: list[pa.Table] = []
@@ -49,4 +53,5 @@ def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[Any]])
 
 
 def _as_text(cell: Any) -> Any:
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
+    is_text = isinstance(cell, str) and not isinstance(cell, Verbatim)
+    return f"'{cell}" if is_text and cell.startswith(_FORMULA_STARTS) else cell

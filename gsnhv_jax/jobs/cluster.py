@@ -1,6 +1,5 @@
 """A cohort on a Dask cluster, a slide to a task. Workers share the file system, and hand back summaries."""
 
-import os
 import threading
 import uuid
 from collections.abc import Iterator, Sequence
@@ -9,6 +8,7 @@ from dataclasses import replace
 from gsnhv_jax.errors import InputError
 from gsnhv_jax.jobs.cohort import Job, Outcome, attempt
 from gsnhv_jax.progress import Progress
+from gsnhv_jax.runtime import tune_process
 from gsnhv_jax.slides.inputs import Source
 
 _ONE_SLIDE_AT_A_TIME = threading.Lock()  # A slide already uses all of a worker's cores and devices.
@@ -22,12 +22,12 @@ def run_on_cluster(
         import distributed
     except ImportError:
         raise InputError(
-            "--scheduler needs Dask; install it with `pip install 'gsnhv-jax[cluster]'`"
+            "`scheduler=` needs Dask; install it with `pip install 'gsnhv-jax[cluster]'`"
         ) from None
     try:
         client = distributed.Client(scheduler, set_as_default=False)
     except (OSError, ValueError) as error:
-        raise InputError(f"--scheduler {scheduler}: no Dask scheduler there; check the address") from error
+        raise InputError(f"`scheduler={scheduler}`: no Dask scheduler there; check the address") from error
 
     with client:
         tasks = {
@@ -51,9 +51,8 @@ def run_on_cluster(
 
 
 def _work(job: Job, source: Source) -> Outcome:
-    # Unless told before it starts, JAX takes most of a GPU's memory and leaves none for the next worker.
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     with _ONE_SLIDE_AT_A_TIME:
+        tune_process()
         return attempt(job, source)
 
 

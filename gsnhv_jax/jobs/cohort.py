@@ -3,16 +3,14 @@
 import errno
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from gsnhv_jax.errors import InputError
-from gsnhv_jax.jobs.output_folder import results_in
 from gsnhv_jax.progress import Progress
 from gsnhv_jax.slides.images import IMAGE_SUFFIXES
-from gsnhv_jax.slides.inputs import Source, find_sources
+from gsnhv_jax.slides.inputs import Source
 from gsnhv_jax.threads import ordered_map
 
 _SMALL_FILE = 4 * 2**20
@@ -26,30 +24,11 @@ class Outcome:
     summary: dict[str, Any] | None = None
     error: str | None = None
     skipped: bool = False  # It had been finished before.
+    notes: tuple[str, ...] = ()  # What the user should know besides.
 
 
 # Does one slide. For a cluster it must be picklable, hold absolute paths, and import JAX only when called.
 Job = Callable[[Source, Progress | None], Outcome]
-
-
-def as_paths(inputs: str | Path | Sequence[str | Path]) -> list[Path]:
-    """One path or several, as a list."""
-    paths = [Path(inputs)] if isinstance(inputs, str | Path) else [Path(path) for path in inputs]
-    if not paths:
-        raise InputError("no inputs; give an image, a slide or a folder")
-    return paths
-
-
-def find_inputs(inputs: Sequence[str | Path], out: Path) -> list[Source]:
-    """The slides among files and folders, without earlier results or anything in an `out` inside them."""
-    paths, out = as_paths(inputs), out.resolve()
-    out_is_apart = not any(path.resolve().is_relative_to(out) for path in paths)
-    results = cache(results_in)
-
-    def is_result(path: Path) -> bool:
-        return path.name in results(path.parent) or (out_is_apart and path.resolve().is_relative_to(out))
-
-    return find_sources(paths, is_result)
 
 
 def run_cohort(
@@ -76,13 +55,13 @@ def run_cohort(
 
 
 def collect(
-    outcomes: Iterable[Outcome], sources: Sequence[Source], tell: Callable[[Outcome], None] | None
+    outcomes: Iterable[Outcome], sources: Sequence[Source], tell: Callable[[Outcome], None]
 ) -> list[Outcome]:
     """The outcomes in the order of `sources`. `tell` hears of each as it comes, but for a lone failure."""
     by_source = {}
     for outcome in outcomes:
         by_source[outcome.source] = outcome
-        if tell and (outcome.summary or len(sources) > 1):
+        if outcome.summary or len(sources) > 1:
             tell(outcome)
     return [by_source[source] for source in sources]
 

@@ -1,23 +1,28 @@
 """Find the mitoses in files and folders, into a folder of results for each."""
 
-import json
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
-from gsnhv_jax import __version__
+from gsnhv_jax.atomic import atomic_path
+from gsnhv_jax.formats.geojson import write_geojson
+from gsnhv_jax.formats.names import MITOSES_CSV, MITOSES_FILES, MITOSES_GEOJSON
+from gsnhv_jax.formats.tables import write_csv
 from gsnhv_jax.jobs.cohort import Outcome
-from gsnhv_jax.jobs.mitosis_files import FILE_NAMES, SUMMARY_NAME, write_mitoses, write_mitosis_cohort
-from gsnhv_jax.jobs.output_folder import open_output_folder
-from gsnhv_jax.jobs.slide_job import SlideJob, absolute_if_file, describe, find_roi, roi_digest
+from gsnhv_jax.jobs.driver import SlideJob, absolute_if_file
+from gsnhv_jax.jobs.output_folder import OutputFolder
 from gsnhv_jax.progress import Progress
-from gsnhv_jax.slides.inputs import Source
-from gsnhv_jax.slides.open import open_slide
+from gsnhv_jax.reports.mitoses import write_mitosis_report
+from gsnhv_jax.results.analysed import AnalysedSlide
+from gsnhv_jax.results.mitoses import Mitoses, candidate_table
+from gsnhv_jax.results.rows import Rows
+from gsnhv_jax.slides.base import Slide
 from gsnhv_jax.tiling.tissue import AnalysedArea
 
 if TYPE_CHECKING:
@@ -44,6 +49,11 @@ def detect_mitoses(
 
     Raises:
         InputError: If any input failed, after all the others are done.
+
+    Example:
+        >>> (summary,) = detect_mitoses("tissue.png", "results", mpp=0.5)
+        >>> summary["hotspot"] is None  # It needs 2 mm² of tissue.
+        True
     """
     backbone = backbone and absolute_if_file(backbone)
     job = MitosesJob(Path(out), model, mpp, Path(roi) if roi else None, overwrite, backbone)
@@ -51,67 +61,57 @@ def detect_mitoses(
 
 
 @dataclass(frozen=True)
-class MitosesJob(SlideJob):
+class MitosesJob(SlideJob["MitosisDetector", Mitoses]):
     """Searches one slide. The fields are `detect_mitoses`'s arguments."""
 
     backbone: str | Path | None
 
-    SUMMARY_NAME = SUMMARY_NAME
-    COHORT_NAME = "mitoses-cohort.csv"
-    COHORT_HEADER = b"hotspot_count"
+    FILES = MITOSES_FILES
 
     def load(self) -> "MitosisDetector":
-        return self._detector
-
-    def write_cohort(self, path: Path, summaries: list[dict[str, Any]]) -> None:
-        write_mitosis_cohort(path, summaries)
-
-    @cached_property
-    def _detector(self) -> "MitosisDetector":
-        """Loaded where the job runs, so that whoever submits it to a cluster starts no JAX."""
         from gsnhv_jax.mitosis.detector import MitosisDetector
-        from gsnhv_jax.runtime import tune_process
 
-        tune_process()
         return MitosisDetector.load(self.model, backbone=self.backbone)
 
-    def __call__(self, source: Source, progress: Progress | None = None) -> Outcome:
-        from gsnhv_jax.mitosis.detector import Mitoses, TiledDetection
+    def wanted(self, slide: Slide) -> tuple[list[str], list[str]]:
+        return [self.FILES.table], list(self.FILES.others)
 
-        roi = find_roi(self.roi, source)
-        with open_slide(source.path, self.mpp) as slide:
-            detector = self.load()
-            threshold = detector.description.threshold
-            settings = {
-                "model": detector.fingerprint,
-                "version": __version__,
-                "roi": roi_digest(roi),
-                "mpp": slide.mpp,
-            }
-            with open_output_folder(
-                self.out, source, job="mitoses", settings=settings, files=FILE_NAMES, overwrite=self.overwrite
-            ) as workspace:
-                if not workspace.missing(FILE_NAMES):
-                    workspace.finish()
-                    summary = json.loads((workspace.folder / SUMMARY_NAME).read_bytes())
-                    return Outcome(source, summary | {"input": source.label}, skipped=True)
+    def search(
+        self, slide: Slide, area: AnalysedArea, folder: OutputFolder, progress: Progress | None
+    ) -> dict[str, Any]:
+        from gsnhv_jax.mitosis.detector import TiledDetection
 
-                coverage = AnalysedArea(slide, roi)
-                scan = TiledDetection(detector, slide, coverage)
-                journal = workspace.start()  # A record of x, y, probability rows for each tile.
-                with closing(scan.candidates(len(journal))) as tiles:
-                    for candidates in tiles:
-                        journal.append(np.column_stack(candidates.above(threshold)).astype("<f8").tobytes())
-                        if progress:
-                            progress("tiles", len(journal), len(scan.tiles))
-                rows = np.frombuffer(b"".join(journal), "<f8").reshape(-1, 3)
-                provenance = {
-                    "model": {"name": detector.name, "fingerprint": detector.fingerprint},
-                    "settings": {"mpp": slide.mpp, "threshold": threshold, "roi": roi and roi.name},
-                }
-                found = Mitoses(rows[:, :2], rows[:, 2]).above(threshold)
-                summary = write_mitoses(
-                    workspace.folder, describe(source, slide, coverage, provenance), found
+        scan = TiledDetection(self.loaded, slide, area)
+        journal = folder.start()  # A record of x, y, probability rows for each tile.
+        with closing(scan.candidates(len(journal))) as tiles:
+            for candidates in tiles:
+                journal.append(np.column_stack(candidates).astype("<f8").tobytes())
+                if progress:
+                    progress("tiles", len(journal), len(scan.tiles))
+        rows = np.frombuffer(b"".join(journal), "<f8").reshape(-1, 3)
+        for name in folder.missing([self.FILES.table]):
+            with folder.writing(name) as path, atomic_path(path) as partial, partial.open("wb") as file:
+                pq.write_table(
+                    candidate_table(rows[:, :2], rows[:, 2], slide.width), file, compression="zstd"
                 )
-                workspace.finish()
-        return Outcome(source, summary)
+        return {"threshold": self.loaded.description.threshold}
+
+    def result(self, folder: Path, slide: AnalysedSlide) -> Mitoses:
+        return Mitoses(Rows(folder / self.FILES.table).read(), self.loaded.description.threshold, slide)
+
+    def write(
+        self, path: Path, result: Mitoses, slide: Slide, summary: dict[str, Any], progress: Progress | None
+    ) -> None:
+        write_mitosis_file(path, result, summary)
+
+
+def write_mitosis_file(path: Path, found: Mitoses, summary: dict[str, Any]) -> None:
+    """Write whichever of the CSV, the GeoJSON and the page `path` is named as."""
+    (x, y), probability = found.points.T.round(2), found.probabilities.round(4)
+    if path.name == MITOSES_CSV:
+        write_csv(path, ["x", "y", "probability"], np.column_stack([x, y, probability]).tolist())
+    elif path.name == MITOSES_GEOJSON:
+        table = pa.table({"x": x, "y": y, "probability": probability, "class": found.to_arrow()["class"]})
+        write_geojson(path, [table], class_names=found.class_names, offset=found.slide.offset)
+    else:
+        write_mitosis_report(path, found, summary)

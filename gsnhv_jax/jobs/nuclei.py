@@ -1,22 +1,22 @@
 """Segment files and folders into a folder of results for each."""
 
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gsnhv_jax import __version__
 from gsnhv_jax.errors import InputError
-from gsnhv_jax.formats.names import DEFAULT_FORMATS, FILE_NAMES, SUMMARY_NAME, Format
+from gsnhv_jax.formats.geoparquet import write_geoparquet
+from gsnhv_jax.formats.names import DEFAULT_FORMATS, FILE_NAMES, NUCLEI_FILES, Format
 from gsnhv_jax.jobs.cohort import Outcome
-from gsnhv_jax.jobs.output_folder import open_output_folder
-from gsnhv_jax.jobs.slide_job import SlideJob, describe, find_roi, roi_digest
+from gsnhv_jax.jobs.driver import SlideJob
+from gsnhv_jax.jobs.nuclei_files import check_same_nuclei, write_embeddings, write_nuclei_file
+from gsnhv_jax.jobs.output_folder import OutputFolder
+from gsnhv_jax.nuclei.measure import nuclei_schema
 from gsnhv_jax.progress import Progress
-from gsnhv_jax.slides.base import ArraySlide
-from gsnhv_jax.slides.inputs import Source
-from gsnhv_jax.slides.open import open_slide
+from gsnhv_jax.results.analysed import AnalysedSlide
+from gsnhv_jax.results.nuclei import Nuclei
+from gsnhv_jax.slides.base import ArraySlide, Slide
 from gsnhv_jax.tiling.grid import check_tile
 from gsnhv_jax.tiling.tissue import AnalysedArea
 
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from gsnhv_jax.nuclei.network import NucleiNetwork
 
 _NEED_LABELS = ("labels", "mat")
+_EMBEDDINGS = FILE_NAMES["embeddings"]
 
 
 def segment(
@@ -53,7 +54,7 @@ def segment(
         roi: QuPath GeoJSON to analyse in place of the tissue, or a folder of them named after the inputs.
         tile: The side of the kept part of each tile, in the model's pixels.
         tta: Average the maps over flips and turns.
-        formats: The files to write besides `summary.json`.
+        formats: The files to write besides the stored result, which `load_nuclei` reads.
         overwrite: Replace results of another input, model or settings, instead of refusing.
         scheduler: The address of a Dask scheduler whose workers share this file system.
         progress: Told a description, the work done and the work in all.
@@ -61,8 +62,14 @@ def segment(
 
     Raises:
         InputError: If any input failed, after all the others are done.
+
+    Example:
+        >>> (summary,) = segment("tissue.png", "results", mpp=0.5)
+        >>> summary["input"], summary["count"] > 100
+        ('tissue.png', True)
     """
     check_tile(tile)
+    formats = [formats] if isinstance(formats, str) else formats  # type: ignore[list-item]
     if unknown := set(formats) - set(FILE_NAMES):
         raise InputError(f"no such format as {min(unknown)!r}; choose from {', '.join(FILE_NAMES)}")
     job = SegmentJob(Path(out), model, mpp, Path(roi) if roi else None, overwrite, tile, tta, tuple(formats))
@@ -70,82 +77,59 @@ def segment(
 
 
 @dataclass(frozen=True)
-class SegmentJob(SlideJob):
+class SegmentJob(SlideJob["NucleiNetwork", Nuclei]):
     """Segments one slide. The fields are `segment`'s arguments."""
 
     tile: int | None
     tta: bool
     formats: tuple[Format, ...]
 
-    SUMMARY_NAME = SUMMARY_NAME
-    COHORT_NAME = "cohort.csv"
-    COHORT_HEADER = b"input,region,area_mm2,"
+    FILES = NUCLEI_FILES
 
     def load(self) -> "NucleiNetwork":
-        return self._network
-
-    def write_cohort(self, path: Path, summaries: list[dict[str, Any]]) -> None:
-        from gsnhv_jax.results.summary import write_cohort
-
-        write_cohort(path, summaries)
-
-    @cached_property
-    def _network(self) -> "NucleiNetwork":
-        """Loaded where the job runs, so that whoever submits it to a cluster starts no JAX."""
         from gsnhv_jax.nuclei.network import NucleiNetwork
-        from gsnhv_jax.runtime import tune_process
 
-        tune_process()
-        return NucleiNetwork.load(self.model)
+        network = NucleiNetwork.load(self.model)
+        if "embeddings" in self.formats and not network.feature_count:
+            raise InputError(
+                f"{self.model}: this model gives no features; leave embeddings out of `formats=`"
+            )
+        return network
 
-    def __call__(self, source: Source, progress: Progress | None = None) -> Outcome:
-        roi = find_roi(self.roi, source)
-        with open_slide(source.path, self.mpp) as slide:
-            network = self.load()
-            options = {"mpp": slide.mpp, "tile": self.tile, "tta": self.tta}
-            with open_output_folder(
-                self.out,
-                source,
-                job="nuclei",
-                settings={
-                    "model": network.fingerprint,
-                    "version": __version__,
-                    "roi": roi_digest(roi),
-                    **options,
-                },
-                files=[SUMMARY_NAME, *FILE_NAMES.values()],
-                overwrite=self.overwrite,
-            ) as workspace:
-                plain = isinstance(slide, ArraySlide)
-                wanted = {
-                    FILE_NAMES[name]: name for name in self.formats if plain or name not in _NEED_LABELS
-                }
-                missing = workspace.missing([SUMMARY_NAME, *wanted])
-                if not missing:
-                    workspace.finish()
-                    summary = json.loads((workspace.folder / SUMMARY_NAME).read_bytes())
-                    return Outcome(source, summary | {"input": source.label}, skipped=True)
+    def options(self) -> dict[str, Any]:
+        return {"tile": self.tile, "tta": self.tta}
 
-                from gsnhv_jax.jobs.nuclei_files import write_results
-                from gsnhv_jax.jobs.nuclei_journal import NucleiJournal
-                from gsnhv_jax.nuclei.scan import TiledSegmentation
+    def wanted(self, slide: Slide) -> tuple[list[str], list[str]]:
+        plain = isinstance(slide, ArraySlide)
+        names = dict.fromkeys(FILE_NAMES[name] for name in self.formats if plain or name not in _NEED_LABELS)
+        searched = [self.FILES.table, *([_EMBEDDINGS] if _EMBEDDINGS in names else [])]
+        return searched, [name for name in names if name not in searched]
 
-                coverage = AnalysedArea(slide, roi)
-                scan = TiledSegmentation(network, slide, coverage, tile=self.tile, tta=self.tta)
-                found = NucleiJournal(workspace.start())
-                found.complete(scan, progress)
-                provenance = {
-                    "model": {"name": network.name, "fingerprint": network.fingerprint},
-                    "settings": options | {"tile": scan.grid.tile, "roi": roi and roi.name},
-                }
-                summary = write_results(
-                    workspace.folder,
-                    describe(source, slide, coverage, provenance),
-                    found.tables,
-                    class_names=network.class_names,
-                    formats=[wanted[name] for name in missing if name in wanted],
-                    labels=scan.labels(runs for tile in found.tiles() for _, runs in tile) if plain else None,
-                    progress=progress,
-                )
-                workspace.finish()
-        return Outcome(source, summary)
+    def search(
+        self, slide: Slide, area: AnalysedArea, folder: OutputFolder, progress: Progress | None
+    ) -> dict[str, Any]:
+        from gsnhv_jax.jobs.nuclei_journal import NucleiJournal
+        from gsnhv_jax.nuclei.scan import TiledSegmentation
+
+        network, missing = self.loaded, folder.missing(self.wanted(slide)[0])
+        scan = TiledSegmentation(
+            network, slide, area, tile=self.tile, tta=self.tta, embed=_EMBEDDINGS in missing
+        )
+        found = NucleiJournal(folder.start())
+        found.complete(scan, progress)
+        if self.FILES.table in missing:
+            with folder.writing(self.FILES.table) as path:
+                write_geoparquet(path, found.tables(), nuclei_schema(network.class_names))
+        if _EMBEDDINGS in missing:
+            count = check_same_nuclei(folder.path / self.FILES.table, found.tables())
+            with folder.writing(_EMBEDDINGS) as path:
+                write_embeddings(path, found.embeddings(), (count, network.feature_count or 0))
+        return self.options() | {"tile": scan.grid.tile}
+
+    def result(self, folder: Path, slide: AnalysedSlide) -> Nuclei:
+        return Nuclei(folder / self.FILES.table, self.loaded.class_names, slide, folder / _EMBEDDINGS)
+
+    def write(
+        self, path: Path, result: Nuclei, slide: Slide, summary: dict[str, Any], progress: Progress | None
+    ) -> None:
+        write_nuclei_file(path, result, summary, plain=isinstance(slide, ArraySlide), progress=progress)

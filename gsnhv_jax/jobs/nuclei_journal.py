@@ -16,12 +16,12 @@ from gsnhv_jax.nuclei.scan import TiledSegmentation
 from gsnhv_jax.progress import Progress
 from gsnhv_jax.threads import ordered_map
 
-_LENGTH = struct.Struct("<Q")
+_LENGTHS = struct.Struct("<QQ")
 _COMPRESSED = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
 
 
 class NucleiJournal:
-    """A record is two Arrow streams: the nuclei's rows, then each piece's window and runs as a batch."""
+    """A record is the nuclei's rows in Arrow, their embeddings if any, and each piece's window and runs."""
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
@@ -30,7 +30,9 @@ class NucleiJournal:
         """Segment the tiles that have no record yet."""
         # The default tile depends on the device, and a record stands for no tile of another grid.
         windows = (pieces[0][0] for pieces in self.tiles())
-        if any(window != tile.window for window, tile in zip(windows, scan.tiles, strict=False)):
+        is_other_grid = any(window != tile.window for window, tile in zip(windows, scan.tiles, strict=False))
+        pairs = zip(self.tables(), self.embeddings(), strict=True)
+        if is_other_grid or (scan.embeds and any(len(rows) and not values for rows, values in pairs)):
             self._journal.clear()
         report = partial(progress or (lambda *_: None), "tiles")
         report(len(self._journal), len(scan.tiles))
@@ -47,17 +49,23 @@ class NucleiJournal:
         for record in self._journal:
             yield pa.ipc.open_stream(_split(record)[0]).read_all()
 
+    def embeddings(self) -> Iterator[memoryview]:
+        """Their embeddings as little-endian float32, a tile at a time."""
+        return (_split(record)[1] for record in self._journal)
+
     def tiles(self) -> Iterator[list[tuple[Box, RunLengths]]]:
         """For each tile its pieces' windows and runs, on the slide and in the model's pixels."""
         for record in self._journal:
-            pieces = (batch.column(0).to_numpy() for batch in pa.ipc.open_stream(_split(record)[1]))
+            pieces = (batch.column(0).to_numpy() for batch in pa.ipc.open_stream(_split(record)[2]))
             yield [(Box(*values[:4].tolist()), RunLengths(*values[4:].reshape(4, -1))) for values in pieces]
 
 
 def _encode(scan: TiledSegmentation, pieces: list[WindowNuclei]) -> bytes:
-    rows = _serialise([pa.concat_tables([scan.measure(piece) for piece in pieces])])
+    table, embeddings = scan.measure(pieces)
+    rows, vectors = _serialise([table]), b"" if embeddings is None else embeddings.astype("<f4").tobytes()
     flat = (np.concatenate([piece.tile.window, *piece.placed_runs()], dtype=np.int32) for piece in pieces)
-    return _LENGTH.pack(len(rows)) + rows + _serialise([pa.table({"values": values}) for values in flat])
+    runs = _serialise([pa.table({"values": values}) for values in flat])
+    return b"".join([_LENGTHS.pack(len(rows), len(vectors)), rows, vectors, runs])
 
 
 def _serialise(tables: list[pa.Table]) -> bytes:
@@ -68,6 +76,7 @@ def _serialise(tables: list[pa.Table]) -> bytes:
     return sink.getvalue().to_pybytes()
 
 
-def _split(record: bytes) -> tuple[memoryview, memoryview]:
-    end = _LENGTH.size + _LENGTH.unpack_from(record)[0]
-    return memoryview(record)[_LENGTH.size : end], memoryview(record)[end:]
+def _split(record: bytes) -> tuple[memoryview, memoryview, memoryview]:
+    rows, vectors = _LENGTHS.unpack_from(record)
+    rest = memoryview(record)[_LENGTHS.size :]
+    return rest[:rows], rest[rows : rows + vectors], rest[rows + vectors :]

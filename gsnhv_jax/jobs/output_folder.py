@@ -1,125 +1,151 @@
-"""A slide's output folder: one writer at a time, and never results of different settings side by side."""
+"""A slide's output folder: one writer at a time, results of one set of settings, and nobody's work lost."""
 
 import glob
-import hashlib
 import json
+import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import filelock
+import numpy as np
 
-from gsnhv_jax.atomic import write_json
 from gsnhv_jax.errors import InputError
+from gsnhv_jax.formats.names import JobFiles
 from gsnhv_jax.jobs.journal import Journal
-from gsnhv_jax.slides.images import decoding
+from gsnhv_jax.jobs.stamp import Stamp, input_stats, set_aside
+from gsnhv_jax.results.analysed import RESULTS_VERSION
+from gsnhv_jax.results.rows import Rows
+from gsnhv_jax.results.stored import read_summary
 from gsnhv_jax.slides.inputs import Source
 
-_STAMP = ".{job}-settings.json"
+_VERSION = "results_version"
 
 
-@dataclass(frozen=True)
 class OutputFolder:
-    """A folder held by one job. Whatever results and journal it has were made with the job's settings."""
+    """A folder whose lock is held. Once started, its results and journal are of the job's settings.
 
-    folder: Path
-    _stamp_path: Path
-    _stamp: dict[str, Any]
-    _journal_path: Path
-    _stale: Sequence[Path]
+    Args:
+        path: The folder.
+        files: The job's files. No other visible file is ever touched.
+        source: The slide.
+        settings: All that decides the results, besides the input, as JSON. Messages name the keys.
+        overwrite: Replace results that came from anything else, instead of refusing.
+
+    Attributes:
+        notes: Lines on the files that were kept or made again.
+    """
+
+    def __init__(
+        self, path: Path, files: JobFiles, source: Source, settings: Mapping[str, Any], overwrite: bool
+    ) -> None:
+        self.path, self._files = path, files
+        self.notes: list[str] = []
+        self._journal = path / f".{files.job}-journal"
+        self._old = Stamp.read(path, files)
+        wanted = {"input": self._old.digest_of(source), **settings, _VERSION: RESULTS_VERSION}
+        self.settings = json.loads(json.dumps(wanted))
+        changed = [key for key, value in self.settings.items() if self._old.settings.get(key) != value]
+        written = {} if changed else dict(self._old.written)
+        self._stamp = Stamp(self.settings, input_stats(source), str(source.path.absolute()), written)
+
+        ours = [path / name for name in files.in_folder if (path / name).exists()]
+        if changed and not overwrite:
+            self._refuse_to_replace(ours, changed)
+        for name in files.in_folder:  # What a kill left of files that were being written.
+            for partial in path.glob(f".partial-*-{glob.escape(name)}"):
+                partial.unlink()
+        self._is_stale = bool(changed)
+        self._in_the_way = ours if changed else [file for file in ours if self._needs_rebuilding(file)]
 
     def missing(self, names: Sequence[str]) -> list[str]:
-        """Those of the job's files that have yet to be written."""
+        """Those of `names` that have yet to be written."""
         return [
-            name for name in names if self.folder / name in self._stale or not (self.folder / name).exists()
+            name for name in names if self.path / name in self._in_the_way or not (self.path / name).exists()
         ]
 
     def start(self) -> Journal:
-        """Call once the input has proved readable: only now do results that were to be overwritten go."""
-        for path in self._stale:
-            path.unlink(missing_ok=True)
-        write_json(self._stamp_path, self._stamp)
-        return Journal(self._journal_path)
+        """Call once the input has proved readable: only now do results that were to be replaced go."""
+        kept = []
+        for file in self._in_the_way:
+            if not file.stat().st_size or self._old.is_as_written(file):
+                file.unlink()
+            else:
+                kept.append(set_aside(file).name)
+        if kept:
+            cause = "may hold someone's work" if self._is_stale else "could not be read"
+            self.notes.append(f"{self.path}: what was in the way {cause}, and is kept as {', '.join(kept)}")
+        if self._is_stale:
+            self._journal.unlink(missing_ok=True)
+        self._in_the_way = []
+        self._stamp.write(self.path, self._files)
+        return Journal(self._journal)
+
+    @contextmanager
+    def writing(self, name: str) -> Iterator[Path]:
+        """Yield the place of one of the job's files, and then record what was written there."""
+        yield self.path / name
+        self._stamp.note_written(self.path / name)
+
+    def is_untouched(self, name: str) -> bool:
+        """Whether a file is known to be just as the job wrote it."""
+        return self._stamp.is_as_written(self.path / name)
 
     def finish(self) -> None:
         """Call when every file is written."""
-        self._journal_path.unlink(missing_ok=True)
+        if self._old != self._stamp:
+            self._stamp.write(self.path, self._files)
+        self._journal.unlink(missing_ok=True)
+
+    def _refuse_to_replace(self, ours: Sequence[Path], changed: Sequence[str]) -> None:
+        present = [file for file in (*ours, self._journal) if file.exists() and file.stat().st_size]
+        is_unfinished = self._journal.exists() and not (self.path / self._files.summary).exists()
+        # Nothing can go on from another version's journal, so there is nothing to protect.
+        if not present or (is_unfinished and _VERSION in changed and self._old.settings):
+            return
+        if present == [self._journal] and not self._old.settings:
+            return
+        cause = f"a {present[0].name} already"
+        if self._old.settings:
+            cause = f"results made with another {' and '.join(changed).replace('_', ' ')}"
+        raise InputError(f"{self.path} holds {cause}; choose another `out=`, or replace with `overwrite=`")
+
+    def _needs_rebuilding(self, file: Path) -> bool:
+        """An edit can't be told from damage, so a file that has changed stays unless it is of no use."""
+        if self._old.is_as_written(file):
+            return False
+        if not self._can_be_read(file):
+            return True
+        if file.name in self._old.written:
+            self.notes.append(
+                f"{file} has changed since it was written, and is kept; delete it to have it made again"
+            )
+        return False
+
+    def _can_be_read(self, file: Path) -> bool:
+        try:
+            if file.name == self._files.summary:
+                read_summary(file)
+            elif file.suffix == ".parquet":
+                Rows(file)
+            elif file.suffix == ".npy":
+                np.load(file, mmap_mode="r")
+        except (ValueError, EOFError):
+            return False
+        return zipfile.is_zipfile(file) if file.suffix == ".npz" else file.stat().st_size > 0
 
 
 @contextmanager
 def open_output_folder(
-    out: Path, source: Source, *, job: str, settings: Mapping[str, Any], files: Sequence[str], overwrite: bool
+    out: Path, files: JobFiles, source: Source, settings: Mapping[str, Any], *, overwrite: bool
 ) -> Iterator[OutputFolder]:
-    """Lock `out/<source.name>` for `job`, and check what is there against the input and the settings.
-
-    Args:
-        out: The folder of all results.
-        source: The slide.
-        job: A word that keeps this job's hidden files apart from another's.
-        settings: All that decides the results, besides the input, as JSON. Messages name the keys.
-        files: Every file name that the job can write. No other visible file is ever touched.
-        overwrite: Replace such files if they came from anything else, instead of refusing.
-    """
+    """Lock `out/<source.name>` for one job. The system releases the lock if its process dies."""
     folder = out / source.name
-    stamp_path, journal_path = folder / _STAMP.format(job=job), folder / f".{job}-journal"
-    with decoding(source.path):
-        stats = [[path.name, path.stat().st_size, path.stat().st_mtime_ns] for path in source.files]
-    with _locked(folder / f".{job}-lock"):
-        old = _read_stamp(stamp_path)
-        # Reading a cohort's slides again, only to skip them, would take hours.
-        digest = old["settings"]["input"] if old.get("stats") == stats else _digest(source)
-        wanted = json.loads(json.dumps({"input": digest, **settings}))
-        changed = [key for key, value in wanted.items() if old.get("settings", {}).get(key, ...) != value]
-        present = [path for path in (*(folder / name for name in files), journal_path) if _has_content(path)]
-        if changed and present and not overwrite:
-            cause = (
-                f"results made with another {' and '.join(changed)}"
-                if old
-                else f"a {present[0].name} already"
-            )
-            raise InputError(f"{folder} holds {cause}; choose another --out, or replace with --overwrite")
-        for name in files:  # What a kill left of files that were being written.
-            for partial in folder.glob(f".partial-*-{glob.escape(name)}"):
-                partial.unlink()
-        stamp = {"settings": wanted, "stats": stats, "files": list(files)}
-        stale = [*(folder / name for name in files), journal_path] if changed else []
-        yield OutputFolder(folder, stamp_path, stamp, journal_path, stale)
-
-
-def results_in(folder: Path) -> set[str]:
-    """The names under which jobs write into `folder`, which are not to be taken for input."""
-    stamps = folder.glob(_STAMP.format(job="*"))
-    return {name for stamp in stamps for name in _read_stamp(stamp).get("files", ())}
-
-
-@contextmanager
-def _locked(path: Path) -> Iterator[None]:
-    """The system releases the lock when its process dies, so a kill never leaves a folder blocked."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
     try:
-        held = filelock.FileLock(path).acquire(timeout=0)
+        held = filelock.FileLock(folder / f".{files.job}-lock").acquire(timeout=0)
     except filelock.Timeout:
-        raise InputError(f"{path.parent}: another process is writing here; wait for it to finish") from None
+        raise InputError(f"{folder}: another process is writing here; wait for it to finish") from None
     with held:
-        yield
-
-
-def _read_stamp(path: Path) -> dict[str, Any]:
-    try:
-        return json.loads(path.read_bytes())
-    except (FileNotFoundError, ValueError):
-        return {}
-
-
-def _has_content(path: Path) -> bool:
-    return path.exists() and path.stat().st_size > 0
-
-
-def _digest(source: Source) -> str:
-    whole = hashlib.sha256()
-    for path in source.files:
-        with decoding(path), path.open("rb") as file:
-            whole.update(hashlib.file_digest(file, "sha256").digest())
-    return whole.hexdigest()
+        yield OutputFolder(folder, files, source, settings, overwrite)

@@ -25,6 +25,8 @@ from gsnhv_jax.mitosis.preprocess import Preprocessor
 from gsnhv_jax.models.crop_classifiers import CropClassifier
 from gsnhv_jax.models.roi_fcn import RoiFCN
 from gsnhv_jax.models.saved import SavedModel, load_model
+from gsnhv_jax.results.analysed import describe_slide, model_record
+from gsnhv_jax.results.mitoses import Mitoses, candidate_table
 from gsnhv_jax.runtime import reuse_freed_memory
 from gsnhv_jax.slides.base import ArraySlide, Slide
 from gsnhv_jax.slides.images import as_rgb
@@ -36,19 +38,14 @@ from gsnhv_jax.tiling.tissue import AnalysedArea
 _COARSEST = 1.5  # Times the model's µm per pixel. Past it chromosomes blur away, and a count would be false.
 
 
-class Mitoses(NamedTuple):
+class ScoredPoints(NamedTuple):
     """(N, 2) x, y in the input's pixels, and (N,) probabilities."""
 
     points: np.ndarray
     probabilities: np.ndarray
 
-    def above(self, threshold: float) -> "Mitoses":
-        """Those of at least this probability, the most certain first."""
-        order = np.argsort(-self.probabilities, kind="stable")[: (self.probabilities >= threshold).sum()]
-        return Mitoses(self.points[order], self.probabilities[order])
-
     @classmethod
-    def join(cls, parts: list["Mitoses"]) -> "Mitoses":
+    def join(cls, parts: list["ScoredPoints"]) -> "ScoredPoints":
         """All of `parts` in one."""
         empty = cls(np.empty((0, 2)), np.empty(0))
         return cls(*(np.concatenate(arrays) for arrays in zip(empty, *parts, strict=True)))
@@ -104,9 +101,12 @@ class MitosisDetector:
             tile: The side of the kept part of each tile, in the model's pixels. Smaller needs less memory.
             threshold: The least probability, in place of the model's own. 0 gives every candidate.
         """
-        slide = ArraySlide(as_rgb(rgb), mpp)
-        found = Mitoses.join(list(TiledDetection(self, slide, AnalysedArea(slide), tile).candidates()))
-        return found.above(self.description.threshold if threshold is None else threshold)
+        slide = ArraySlide(as_rgb(rgb).copy(), mpp)  # The result outlives the caller's use of it.
+        area = AnalysedArea(slide)
+        found = ScoredPoints.join(list(TiledDetection(self, slide, area, tile).candidates()))
+        threshold = self.description.threshold if threshold is None else threshold
+        analysed = describe_slide(slide, area, model=model_record(self), settings={"threshold": threshold})
+        return Mitoses(candidate_table(*found, slide.width), threshold, analysed)
 
     def judge(self, rgb: np.ndarray, xy: np.ndarray, preprocessor: Preprocessor) -> np.ndarray:
         """The second stage's (N,) log-odds for N ≥ 1 positions in a recoloured image at the model's scale."""
@@ -144,12 +144,12 @@ class TiledDetection:
         # Always on the default tiles, so that their size cannot change the result.
         self._preprocessor = fit_to_slide(self.view, tiles(None) if tile else self.tiles, about.preprocess)
 
-    def candidates(self, start: int = 0) -> Generator[Mitoses, None, None]:
+    def candidates(self, start: int = 0) -> Generator[ScoredPoints, None, None]:
         """Every candidate of each tile from number `start` on, with its probability."""
         with closing(ordered_map(self._search, self.tiles[start:])) as found:
             yield from found
 
-    def _search(self, tile: Tile) -> Mitoses:
+    def _search(self, tile: Tile) -> ScoredPoints:
         about = self._detector.description
         rgb = self._preprocessor.recolour(self.view.read(tile.window))
         xy, scores = find_candidates(
@@ -157,7 +157,7 @@ class TiledDetection:
         )
         counted = self._coverage.contains(*xy.T * self.view.scale)
         if not counted.any():
-            return Mitoses.join([])
+            return ScoredPoints.join([])
         odds = self._detector.judge(rgb, xy[counted] - tile.window[:2], self._preprocessor)
         evidence = np.column_stack([odds, scores[counted]])
-        return Mitoses(xy[counted] * self.view.scale, probabilities(evidence, np.array(about.weights)))
+        return ScoredPoints(xy[counted] * self.view.scale, probabilities(evidence, np.array(about.weights)))

@@ -1,7 +1,7 @@
 """A trained nuclei network, ready to turn tiles into maps on the local devices."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from itertools import count, product
 from pathlib import Path
 from typing import Any
@@ -49,13 +49,15 @@ def _logits(module: nn.Module, patch: int | None, variables: Any, rgb: jax.Array
     return jax.tree.map(joined, jax.lax.map(centre, corners))
 
 
-def _tile_maps(module: nn.Module, patch: int | None, variables: Any, rgb: jax.Array) -> TileMaps:
+def _tile_maps(module: nn.Module, patch: int | None, variables: Any, rgb: jax.Array) -> tuple[TileMaps, Any]:
+    """The maps, and the features if there are any: one program, whether or not embeddings are wanted."""
     maps = _logits(module, patch, variables, rgb)
     nucleus = jax.nn.sigmoid(maps.nucleus)
     core = nucleus if maps.core is None else jax.nn.sigmoid(maps.core)
     logits = jnp.zeros((*nucleus.shape, 1)) if maps.types is None else maps.types
     middle = slice(TYPE_STRIDE // 2, None, TYPE_STRIDE)
-    return TileMaps(nucleus, maps.hv[..., 0], maps.hv[..., 1], core, jax.nn.softmax(logits[middle, middle]))  # type: ignore[arg-type]
+    types = jax.nn.softmax(logits[middle, middle])
+    return TileMaps(nucleus, maps.hv[..., 0], maps.hv[..., 1], core, types), maps.features  # type: ignore[arg-type]
 
 
 # Modules are static arguments, so networks of one shape share their compiled programs.
@@ -119,16 +121,29 @@ class NucleiNetwork:
         if height % TYPE_STRIDE or width % TYPE_STRIDE:
             margins = [(0, -height % TYPE_STRIDE), (0, -width % TYPE_STRIDE), (0, 0)]
             return self(np.pad(rgb, margins, constant_values=255), tta=tta).crop(slice(height), slice(width))
-        predict = partial(self._run, compiled_tile_maps)
-        return average_over_symmetries(predict, rgb) if tta else predict(rgb)
+        if tta:
+            return average_over_symmetries(self, rgb)
+        return jax.device_get(self._run(compiled_tile_maps, rgb)[0])
+
+    def with_features(self, rgb: np.ndarray, *, tta: bool = False) -> tuple[TileMaps, np.ndarray | None]:
+        """The maps of a tile, and the decoder's (H / s, W / s, F) features of it as it stands, if any."""
+        maps, features = jax.device_get(self._run(compiled_tile_maps, rgb))
+        return self(rgb, tta=True) if tta else maps, features
+
+    @cached_property
+    def feature_count(self) -> int | None:
+        """The length of an embedding, or None if the module gives no features."""
+        tile = jax.ShapeDtypeStruct((self.multiple, self.multiple, 3), np.uint8)
+        features = jax.eval_shape(partial(_logits, self.module, self._patch), self.variables, tile).features
+        return None if features is None else features.shape[-1]
 
     def raw(self, rgb: np.ndarray) -> NucleiMaps:
         """The module's own outputs for (H, W, 3) uint8 pixels, as NumPy arrays without a batch axis."""
-        return self._run(compiled_logits, rgb)
+        return jax.device_get(self._run(compiled_logits, rgb))
 
     def _run(self, program: Callable[..., Any], rgb: np.ndarray) -> Any:
         variables = self._on_devices[next(self._turn) % len(self._on_devices)]
-        return jax.device_get(program(self.module, self._patch, variables, rgb))
+        return program(self.module, self._patch, variables, rgb)
 
 
 def average_over_symmetries(predict: Callable[[np.ndarray], TileMaps], rgb: np.ndarray) -> TileMaps:

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from gsnhv_jax.geometry.outlines import RunLengths
+from gsnhv_jax.geometry.painting import first_pixel, paint
 from gsnhv_jax.geometry.ranges import joined_ranges
 from gsnhv_jax.tiling.grid import Tile
 
@@ -19,12 +20,14 @@ class WindowNuclei:
         rgb: What it saw: the tile's window, padded to the tile's shape.
         runs: The nuclei's pixels, counted from the window's corner.
         probabilities: (N, C) for each class.
+        embeddings: (N, F), if they were asked for.
     """
 
     tile: Tile
     rgb: np.ndarray
     runs: RunLengths
     probabilities: np.ndarray
+    embeddings: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.probabilities)
@@ -33,7 +36,24 @@ class WindowNuclei:
         """The nuclei where (N,) `keep` is true, numbered afresh."""
         kept = RunLengths(*(column[keep[self.runs.nucleus]] for column in self.runs))
         runs = kept._replace(nucleus=(np.cumsum(keep) - 1)[kept.nucleus])
-        return replace(self, runs=runs, probabilities=self.probabilities[keep])
+        embeddings = None if self.embeddings is None else self.embeddings[keep]
+        return replace(self, runs=runs, probabilities=self.probabilities[keep], embeddings=embeddings)
+
+    def embedded(self, features: np.ndarray) -> Self:
+        """With the mean, over each nucleus's pixels, of the window's (H / s, W / s, F) `features`."""
+        from scipy.sparse import csr_array
+
+        stride = round(self.rgb.shape[1] / features.shape[1])
+        nucleus, row, left, right = self.runs
+        first = left // stride
+        spans = (right - 1) // stride + 1 - first
+        run, column = np.arange(len(row)).repeat(spans), joined_ranges(first, spans)
+        pixels = np.minimum(right[run], (column + 1) * stride) - np.maximum(left[run], column * stride)
+        shares = (pixels / self.total(right - left)[nucleus[run]]).astype(np.float32)
+        starts = np.searchsorted(nucleus[run], np.arange(len(self) + 1))
+        cells = features.reshape(-1, features.shape[-1])
+        cell = row[run] // stride * features.shape[1] + column
+        return replace(self, embeddings=csr_array((shares, cell, starts), (len(self), len(cells))) @ cells)
 
     def total(self, per_run: np.ndarray) -> np.ndarray:
         """(N,) sums over each nucleus of a value for each run."""
@@ -73,19 +93,8 @@ def rescaled(runs: RunLengths, scale: float) -> RunLengths:
     if scale == 1:
         return runs
     edges = (runs.row, runs.row + 1, runs.left, runs.right)
-    top, bottom, left, right = (np.ceil(edge * scale - 0.5 - 1e-6).astype(np.int64) for edge in edges)
+    top, bottom, left, right = (first_pixel(edge * scale) for edge in edges)
     rows = (bottom - top) * (right > left)
     return RunLengths(
         runs.nucleus.repeat(rows), joined_ranges(top, rows), left.repeat(rows), right.repeat(rows)
     )
-
-
-def pixel_indices(runs: RunLengths, width: int) -> np.ndarray:
-    """Where the runs' pixels are, run after run, in a flattened image of this width."""
-    return joined_ranges(runs.row.astype(np.int64) * width + runs.left, runs.right - runs.left)
-
-
-def paint(labels: np.ndarray, runs: RunLengths, first_id: int = 1) -> None:
-    """Write the nuclei's ids into contiguous (H, W) `labels`."""
-    ids = (runs.nucleus + first_id).astype(labels.dtype).repeat(runs.right - runs.left)
-    labels.reshape(-1)[pixel_indices(runs, labels.shape[1])] = ids

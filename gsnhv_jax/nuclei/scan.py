@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import numpy as np
@@ -11,7 +11,7 @@ import pyarrow as pa
 from gsnhv_jax.geometry.boxes import Box
 from gsnhv_jax.geometry.outlines import RunLengths, find_runs
 from gsnhv_jax.nuclei.measure import measure_nuclei
-from gsnhv_jax.nuclei.pieces import WindowNuclei, paint, rescaled
+from gsnhv_jax.nuclei.pieces import WindowNuclei, rescaled
 from gsnhv_jax.nuclei.postprocess import class_probabilities, label_nuclei
 from gsnhv_jax.nuclei.stitching import Claims, offer
 from gsnhv_jax.slides.base import Slide
@@ -32,18 +32,34 @@ def grid_for(network: "NucleiNetwork", bounds: Box, tile: int | None) -> Grid:
     return Grid(bounds, tile=tile, halo=network.halo, multiple=network.multiple, windows=windows)
 
 
+class MeasuredNuclei(NamedTuple):
+    """One tile's rows and, if they were asked for and the network has features, their (N, F) embeddings."""
+
+    rows: pa.Table
+    embeddings: np.ndarray | None
+
+
 class TiledSegmentation:
     """The nuclei of `slide` that lie in `coverage`, tile by tile and always in the same order.
 
     Attributes:
         view: The slide at the network's scale.
         tiles: Those that hold any of `coverage`.
+        embeds: Whether each nucleus gets an embedding.
     """
 
     def __init__(
-        self, network: "NucleiNetwork", slide: Slide, coverage: AnalysedArea, *, tile: int | None, tta: bool
+        self,
+        network: "NucleiNetwork",
+        slide: Slide,
+        coverage: AnalysedArea,
+        *,
+        tile: int | None,
+        tta: bool,
+        embed: bool = False,
     ) -> None:
         self.network, self._coverage, self._tta = network, coverage, tta
+        self.embeds = embed
         self.view = ScaledSlide(slide, network.mpp)
         self.grid = grid_for(network, self.view.bounds, tile)
         self.tiles = self.grid.tiles(lambda core: coverage.trim(core, self.view.scale))
@@ -72,36 +88,37 @@ class TiledSegmentation:
         """The network's input for `tile`."""
         return pad_with_glass(self.view.read(tile.window), tile.shape)
 
-    def measure(self, piece: WindowNuclei) -> pa.Table:
-        """A row for each nucleus, with positions in level-0 pixels."""
-        scale, window = self.view.scale, piece.tile.window
-        return measure_nuclei(
-            piece.labels(),
-            piece.rgb,
-            piece.probabilities,
-            class_names=self.network.class_names,
-            mpp=self.view.mpp,
-            origin=(window.left * scale, window.top * scale),
-            scale=(scale, scale),
-        )
-
-    def labels(self, placed_runs: Iterable[RunLengths]) -> np.ndarray:
-        """(H, W) int32 ids at level 0, from the runs of all the pieces in order."""
-        labels = np.zeros((self.view.slide.height, self.view.slide.width), np.int32)
-        first_id = 1
-        for runs in placed_runs:
-            paint(labels, rescaled(runs, self.view.scale), first_id)
-            first_id += int(runs.nucleus.max(initial=-1)) + 1
-        return labels
+    def measure(self, pieces: Sequence[WindowNuclei]) -> MeasuredNuclei:
+        """A row for each nucleus of one tile's pieces, with positions in level-0 pixels."""
+        scale = self.view.scale
+        tables = [
+            measure_nuclei(
+                piece.labels(),
+                piece.rgb,
+                piece.probabilities,
+                class_names=self.network.class_names,
+                mpp=self.view.mpp,
+                origin=(piece.tile.window.left * scale, piece.tile.window.top * scale),
+                scale=(scale, scale),
+            )
+            for piece in pieces
+        ]
+        embeddings = [piece.embeddings for piece in pieces if piece.embeddings is not None]
+        return MeasuredNuclei(pa.concat_tables(tables), np.concatenate(embeddings) if embeddings else None)
 
     def _offer(self, tile: Tile) -> list[WindowNuclei]:
         return [piece.select(self._counts(piece)) for piece in offer(tile, self.grid, self._look)]
 
     def _look(self, tile: Tile) -> WindowNuclei:
         rgb = self.read(tile)
-        maps = self.network(rgb, tta=self._tta).crop(*tile.window.within(tile.window).slices)
+        if self.embeds:
+            maps, features = self.network.with_features(rgb, tta=self._tta)
+        else:
+            maps, features = self.network(rgb, tta=self._tta), None
+        maps = maps.crop(*tile.window.within(tile.window).slices)
         labels = label_nuclei(maps, self.network.watershed, self.view.mpp)
-        return WindowNuclei(tile, rgb, find_runs(labels), class_probabilities(maps, labels))
+        piece = WindowNuclei(tile, rgb, find_runs(labels), class_probabilities(maps, labels))
+        return piece if features is None else piece.embedded(features)
 
     def _counts(self, piece: WindowNuclei) -> np.ndarray:
         return self._coverage.contains(*piece.centroids() * self.view.scale)

@@ -4,15 +4,19 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import ArrayLike
 
 from gsnhv_jax.models import NucleiMaps
+from gsnhv_jax.nuclei.measure import nuclei_schema
 from gsnhv_jax.nuclei.network import NucleiNetwork
-from gsnhv_jax.nuclei.result import Nuclei
 from gsnhv_jax.nuclei.scan import TiledSegmentation, grid_for
+from gsnhv_jax.results.analysed import describe_slide, model_record
+from gsnhv_jax.results.nuclei import Nuclei
 from gsnhv_jax.slides.base import ArraySlide
 from gsnhv_jax.slides.images import as_rgb
 from gsnhv_jax.slides.scaled import ScaledSlide
+from gsnhv_jax.threads import ordered_map
 from gsnhv_jax.tiling.grid import pad_with_glass
 from gsnhv_jax.tiling.tissue import AnalysedArea
 
@@ -32,7 +36,15 @@ class Segmenter:
         """`model` is a bundled model's name, a run's folder or an exported model."""
         return cls(NucleiNetwork.load(model))
 
-    def __call__(self, rgb: ArrayLike, mpp: float, *, tile: int | None = None, tta: bool = False) -> Nuclei:
+    def __call__(
+        self,
+        rgb: ArrayLike,
+        mpp: float,
+        *,
+        tile: int | None = None,
+        tta: bool = False,
+        embeddings: bool = True,
+    ) -> Nuclei:
         """Find the nuclei.
 
         Args:
@@ -40,11 +52,24 @@ class Segmenter:
             mpp: Its µm per pixel. 0.25 is about 40x, and 0.5 about 20x.
             tile: The side of the kept part of each tile, in the model's pixels. Smaller needs less memory.
             tta: Average the maps over flips and turns, which is several times slower.
+            embeddings: Keep each nucleus's embedding, which takes under a kilobyte.
         """
         # A copy, since the result draws on it later, after the caller has moved on.
         slide = ArraySlide(as_rgb(rgb).copy(), mpp)
-        scan = TiledSegmentation(self.network, slide, AnalysedArea(slide), tile=tile, tta=tta)
-        return Nuclei(scan, [piece for pieces in scan.pieces() for piece in pieces])
+        network, area = self.network, AnalysedArea(slide)
+        scan = TiledSegmentation(network, slide, area, tile=tile, tta=tta, embed=embeddings)
+        tiles = list(ordered_map(scan.measure, scan.pieces()))
+        rows = pa.concat_tables([nuclei_schema(network.class_names).empty_table(), *(t.rows for t in tiles)])
+        embedded = [part.embeddings for part in tiles if part.embeddings is not None]
+        if embeddings and not embedded and network.feature_count:
+            embedded = [np.empty((0, network.feature_count), np.float32)]
+        settings = {"tile": scan.grid.tile, "tta": tta}
+        return Nuclei(
+            rows.add_column(0, "id", pa.array(np.arange(1, len(rows) + 1))),
+            network.class_names,
+            describe_slide(slide, area, model=model_record(network), settings=settings),
+            np.concatenate(embedded) if embedded else None,
+        )
 
     def maps(self, rgb: ArrayLike, mpp: float, *, tile: int | None = None) -> NucleiMaps:
         """The network's own outputs for the whole image, as NumPy arrays with no batch axis.

@@ -19,7 +19,8 @@ import numpy as np
 
 from gsnhv_jax.geometry.boxes import Box
 from gsnhv_jax.geometry.outlines import RunLengths, find_runs
-from gsnhv_jax.nuclei.pieces import WindowNuclei, pixel_indices, shifted
+from gsnhv_jax.geometry.painting import pixel_indices
+from gsnhv_jax.nuclei.pieces import WindowNuclei, shifted
 from gsnhv_jax.tiling.grid import SMALL_WINDOW, Grid, Tile
 
 _SLACK = 8  # Pixels by which a tile may misjudge the centre of a nucleus without losing it.

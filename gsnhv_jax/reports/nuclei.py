@@ -1,6 +1,6 @@
 """What the report on one slide's nuclei shows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +8,8 @@ import cv2
 import numpy as np
 
 from gsnhv_jax.classes import class_colours
+from gsnhv_jax.geometry.boxes import Box
+from gsnhv_jax.reports.fields import Field, choose_fields, dotted_thumbnail, read_field
 from gsnhv_jax.reports.page import (
     Histogram,
     Key,
@@ -20,37 +22,48 @@ from gsnhv_jax.reports.page import (
     svg_path,
     write_report,
 )
-from gsnhv_jax.reports.survey import Field, Survey
+from gsnhv_jax.results.analysed import AnalysedSlide
+from gsnhv_jax.results.density import DensityGrid
+from gsnhv_jax.results.nuclei import Nuclei
 
 _INK = (34, 28, 43)
 _HISTOGRAM_BARS = 40
 _MAP_SIDE = 700
+# Every outline is shown of an image up to this size, and dots past it.
+_OUTLINED_SIDE_UM = 400
+_OUTLINED_SIDE_PIXELS = 2048
 
 
-def write_nuclei_report(
-    path: Path, summary: Mapping[str, Any], survey: Survey, fields: Sequence[Field], whole: Field | None
-) -> None:
-    """Write the page. `whole` is the entire input with its outlines, where it is small enough to show."""
-    analysis, colours = survey.analysis, class_colours(survey.class_names)
-    width, height = analysis.size
+def write_nuclei_report(path: Path, nuclei: Nuclei, summary: Mapping[str, Any]) -> None:
+    """Write the page."""
+    slide, colours, grid = nuclei.slide, class_colours(nuclei.class_names), DensityGrid(nuclei)
+    width, height = slide.size
+    fields = [read_field(nuclei, box, title) for title, box in choose_fields(grid)]
     boxes = [
-        Mark(f"M{x} {y}h{across}v{down}h-{across}Z", _INK, str(number), (x + across, y))
-        for number, (x, y, across, down) in enumerate((field.box for field in fields), 1)
+        Mark(
+            f"M{box.left} {box.top}h{box.width}v{box.height}h-{box.width}Z",
+            _INK,
+            str(number),
+            (box.right, box.top),
+        )
+        for number, box in enumerate((field.box for field in fields), 1)
     ]
-    if whole:
-        nuclei = _outlined(whole, "Every nucleus, outlined by class.", colours, analysis.mpp)
+    if max(slide.size) <= min(_OUTLINED_SIDE_UM / slide.mpp, _OUTLINED_SIDE_PIXELS):
+        everything = _outlined(
+            read_field(nuclei, slide.bounds), "Every nucleus, outlined by class.", colours, slide.mpp
+        )
     else:
         caption = "Nuclei as dots, coloured by class."
-        nuclei = Picture(survey.dotted_thumbnail(colours), caption, analysis.mpp, extent=analysis.size)
+        everything = Picture(dotted_thumbnail(nuclei), caption, slide.mpp, extent=slide.size)
     crops = [
-        _outlined(field, f"{number}. {field.title}{_position(field, survey)}", colours, analysis.mpp)
+        _outlined(field, f"{number}. {field.title}{_position(field.box, slide)}", colours, slide.mpp)
         for number, field in enumerate(fields, 1)
     ]
     sections = [
         Section(
             "Overview",
             "Check that no tissue was left out. Numbers mark the fields below. Click to enlarge.",
-            [overview(analysis, boxes), nuclei],
+            [overview(slide, boxes), everything],
             width=480,
         ),
         Section(
@@ -73,28 +86,28 @@ def write_nuclei_report(
         ),
         Section(
             "Density",
-            f"Smoothed over about {2 * survey.smoothing_um:.0f} µm. Each map has a scale of its own.",
-            _density_maps(survey),
+            f"Smoothed over about {2 * grid.smoothing_um:.0f} µm. Each map has a scale of its own.",
+            _density_maps(grid),
             width=270,
         ),
         Section(
             "Nuclear size",
             "Area in section. The last bar also holds everything larger.",
-            _histograms(survey, colours),
+            _histograms(grid, colours),
         ),
     ]
     write_report(
         path,
-        title=analysis.name,
-        subtitle=f"Nuclei in H&E tissue · {width:,} × {height:,} pixels at {analysis.mpp:.4g} µm per pixel",
+        title=slide.name,
+        subtitle=f"Nuclei in H&E tissue · {width:,} × {height:,} pixels at {slide.mpp:.4g} µm per pixel",
         headline={
             "nuclei": f"{summary['count']:,}",
-            "mm² analysed": _area(analysis.area_mm2),
+            "mm² analysed": _area(slide.area_mm2),
             "nuclei per mm²": _number(summary["density_per_mm2"], ",.0f"),
         },
         sections=sections,
-        provenance=analysis.provenance,
-        legend=dict(zip(survey.class_names, colours.tolist(), strict=True)),
+        provenance=slide.provenance,
+        legend=dict(zip(grid.class_names, colours.tolist(), strict=True)),
     )
 
 
@@ -106,9 +119,9 @@ def _area(mm2: float) -> str:
     return format(mm2, ",.0f" if mm2 >= 100 else ".3g")
 
 
-def _position(field: Field, survey: Survey) -> str:
+def _position(box: Box, slide: AnalysedSlide) -> str:
     """The field's centre as QuPath's viewer shows it: µm from the corner of the scanned bounds."""
-    x, y = (np.add(field.box[:2], np.divide(field.box[2:], 2)) - survey.analysis.offset) * survey.analysis.mpp
+    x, y = (np.add(box[:2], box[2:]) / 2 - slide.offset) * slide.mpp
     return f"\nx {x:.0f} µm, y {y:.0f} µm"
 
 
@@ -140,41 +153,41 @@ def _region_table(summary: Mapping[str, Any]) -> Table:
     return Table(["Region", "Area, mm²", "All nuclei", *summary["classes"]], rows)
 
 
-def _density_maps(survey: Survey) -> list[Picture]:
-    analysis = survey.analysis
-    grids = [("All nuclei", survey.counts.sum(axis=0))]
-    if len(survey.class_names) > 1:
-        grids += zip(survey.class_names, survey.counts, strict=True)
-    shrink = min(1, _MAP_SIDE / max(analysis.thumbnail.shape))
-    size = [max(1, round(side * shrink)) for side in analysis.thumbnail.shape[1::-1]]
-    grey = cv2.cvtColor(analysis.thumbnail, cv2.COLOR_RGB2GRAY)
+def _density_maps(grid: DensityGrid) -> list[Picture]:
+    slide = grid.slide
+    layers = [("All nuclei", grid.counts.sum(axis=0))]
+    if len(grid.class_names) > 1:
+        layers += zip(grid.class_names, grid.counts, strict=True)
+    shrink = min(1, _MAP_SIDE / max(slide.thumbnail.shape))
+    size = [max(1, round(side * shrink)) for side in slide.thumbnail.shape[1::-1]]
+    grey = cv2.cvtColor(slide.thumbnail, cv2.COLOR_RGB2GRAY)
     faint = cv2.cvtColor(cv2.resize(grey, size, interpolation=cv2.INTER_AREA) // 5 + 204, cv2.COLOR_GRAY2RGB)
-    analysed = (analysis.analysed_share(faint.shape) > 0.5).view(np.uint8)
+    analysed = (slide.analysed_share(faint.shape) > 0.5).view(np.uint8)
     # Pale for few and dark for many, as in the stain itself.
     levels = np.linspace(255, 30, 256).astype(np.uint8)
     ramp = np.ascontiguousarray(cv2.applyColorMap(levels, cv2.COLORMAP_MAGMA).reshape(256, 1, 3)[..., ::-1])
 
     maps = []
-    for name, counts in grids:
+    for name, counts in layers:
         if counts.any():
-            density = survey.density(counts)
+            density = grid.density(counts)
             peak = np.quantile(density[counts > 0], 0.99)
             high = np.ceil(peak / round_down(peak / 10)) * round_down(peak / 10)
             level = cv2.convertScaleAbs(cv2.resize(density, size), alpha=255 / high)
             heat = cv2.multiply(cv2.applyColorMap(level, ramp), faint, scale=1 / 255)
             key = Key(ramp[::17, 0].tolist(), high, "per mm²")
             rgb = cv2.copyTo(heat, analysed, faint.copy())
-            maps.append(Picture(rgb, name, analysis.mpp, key=key, extent=analysis.size))
+            maps.append(Picture(rgb, name, slide.mpp, key=key, extent=slide.size))
     return maps
 
 
-def _histograms(survey: Survey, colours: np.ndarray) -> list[Histogram]:
-    cumulative = survey.areas.sum(axis=0).cumsum()
+def _histograms(grid: DensityGrid, colours: np.ndarray) -> list[Histogram]:
+    cumulative = grid.areas.sum(axis=0).cumsum()
     bar_um2 = 1 + int(np.searchsorted(cumulative, 0.99 * cumulative[-1])) // _HISTOGRAM_BARS
     edges = bar_um2 * np.arange(_HISTOGRAM_BARS + 1)
-    bars = np.add.reduceat(survey.areas, edges[:-1], axis=1)
+    bars = np.add.reduceat(grid.areas, edges[:-1], axis=1)
     return [
         Histogram(name, edges.tolist(), counts, colour, "Area, µm²")
-        for name, counts, colour in zip(survey.class_names, bars.tolist(), colours.tolist(), strict=True)
+        for name, counts, colour in zip(grid.class_names, bars.tolist(), colours.tolist(), strict=True)
         if any(counts)
     ]

@@ -141,23 +141,23 @@ def write_report(
         partial.write_text(page, encoding="utf-8", errors="backslashreplace")
 
 
-def overview(analysis: AnalysedSlide, marks: Iterable[Mark] = ()) -> Picture:
+def overview(slide: AnalysedSlide, marks: Iterable[Mark] = ()) -> Picture:
     """The thumbnail, with what was not analysed greyed out, the regions, and `marks` in level-0 pixels."""
-    rgb, drawn = analysis.thumbnail, []
+    rgb, drawn = slide.thumbnail, []
     caption = "All of the image was analysed."
-    if analysis.mask is not None:
-        analysed = analysis.analysed_share(rgb.shape) > 0.5
+    if not slide.mask.all():
+        analysed = slide.analysed_share(rgb.shape) > 0.5
         rgb = grey_outside(rgb, analysed)
         borders, _ = cv2.findContours(analysed.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
         cv2.drawContours(rgb, borders, -1, _ANALYSED, 1 + max(rgb.shape) // 1000)
         caption = "The area inside the green line was analysed. Grey was left out."
-    for name, shape in analysis.regions:
+    for name, shape in slide.regions:
         import shapely
 
         rings = shapely.get_rings(shapely.get_parts(shape))
         path = "".join(svg_path(shapely.get_coordinates(ring)) for ring in rings)
         drawn.append(Mark(path, _REGION, name, shape.bounds[:2]))
-    return Picture(rgb, caption, analysis.mpp, [*drawn, *marks], extent=analysis.size)
+    return Picture(rgb, caption, slide.mpp, [*drawn, *marks], extent=slide.size)
 
 
 def svg_path(points: np.ndarray) -> str:

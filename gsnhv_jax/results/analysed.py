@@ -1,19 +1,27 @@
-"""What a job looked at, for its summary and its report."""
+"""A result's record of its slide: what was looked at, at which scale, and by which model."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import cv2
 import numpy as np
 
 from gsnhv_jax import __version__
+from gsnhv_jax.geometry.boxes import Box
+from gsnhv_jax.slides.base import Slide
+from gsnhv_jax.tiling.tissue import THUMBNAIL_SIDE, AnalysedArea, find_tissue
 
 if TYPE_CHECKING:
     import shapely
 
+RESULTS_VERSION = 2
+"""Goes up only when the same input, model and settings give other results. Release 0.1.0 gave version 1."""
 
-@dataclass(frozen=True)
+
+@dataclass(eq=False, repr=False)
 class AnalysedSlide:
     """One image or slide. Positions are in level-0 pixels.
 
@@ -23,11 +31,13 @@ class AnalysedSlide:
         mpp: µm per pixel.
         area_mm2: The area analysed.
         thumbnail: RGB of the whole input, at most about 2,000 pixels a side.
-        read: Gives the RGB of a box `(x, y, width, height)` that lies inside the input.
-        mask: What was analysed, as booleans of any resolution over the whole input. `None` is all of it.
+        read: Gives the RGB of a `Box` that lies inside the input.
+        mask: What was analysed, as booleans of any resolution over the whole input.
+        tissue: Where there is tissue, analysed or not, on the grid of `mask`.
         offset: Where the scanned bounds start, which is QuPath's origin.
         regions: Named regions to count in. They may overlap, and names may repeat.
         provenance: The model and settings, as JSON values.
+        path: The input's file, if it has one.
     """
 
     name: str
@@ -35,27 +45,95 @@ class AnalysedSlide:
     mpp: float
     area_mm2: float
     thumbnail: np.ndarray
-    read: Callable[[int, int, int, int], np.ndarray]
-    mask: np.ndarray | None = None
+    read: Callable[[Box], np.ndarray]
+    mask: np.ndarray
+    tissue: np.ndarray
     offset: tuple[float, float] = (0, 0)
     regions: Sequence[tuple[str, "shapely.Geometry"]] = ()
     provenance: Mapping[str, Any] = field(default_factory=dict)
+    path: Path | None = None
+
+    def __repr__(self) -> str:
+        return f"<{self.name}: {self.size[0]} × {self.size[1]} pixels of {self.mpp:g} µm>"
+
+    @property
+    def bounds(self) -> Box:
+        """All of the input."""
+        return Box(0, 0, *self.size)
 
     def record(self) -> dict[str, Any]:
         """What every job's summary says of the input, the release and the settings."""
         return {
+            "path": self.path and str(self.path),
             "width": int(self.size[0]),
             "height": int(self.size[1]),
             "mpp": float(self.mpp),
             "geojson_offset": [float(value) for value in self.offset],
             "version": __version__,
+            "results_version": RESULTS_VERSION,
             **self.provenance,
         }
 
     def analysed_share(self, shape: tuple[int, ...]) -> np.ndarray:
         """How much, from 0 to 1, was analysed of each cell of a (rows, columns) grid over the whole input."""
-        levels = np.uint8(255) * (np.ones((1, 1), bool) if self.mask is None else self.mask)
+        levels = np.uint8(255) * self.mask
         return cv2.resize(levels, (shape[1], shape[0]), interpolation=cv2.INTER_AREA) / np.float32(255)
+
+    def cells(self, x: np.ndarray, y: np.ndarray, shape: tuple[int, ...]) -> tuple[np.ndarray, ...]:
+        """The row of each y and the column of each x, on a (rows, columns) grid over the whole input."""
+        return tuple(
+            np.clip(position * cells / whole, 0, cells - 1).astype(int)
+            for position, cells, whole in zip((y, x), shape, self.size[::-1], strict=True)
+        )
+
+
+def describe_slide(
+    slide: Slide,
+    area: AnalysedArea,
+    *,
+    model: Mapping[str, Any],
+    settings: Mapping[str, Any],
+    name: str | None = None,
+    path: Path | None = None,
+) -> AnalysedSlide:
+    """The record of a slide that is open. It reads pixels from `slide` for as long as that stays open."""
+    thumbnail = area.thumbnail
+    if (factor := THUMBNAIL_SIDE / max(thumbnail.shape)) < 1:
+        size = [max(round(side * factor), 1) for side in thumbnail.shape[1::-1]]
+        thumbnail = cv2.resize(thumbnail, size, interpolation=cv2.INTER_AREA)
+    tissue = area.mask
+    if area.regions:
+        cells = cv2.resize(thumbnail, tissue.shape[::-1], interpolation=cv2.INTER_AREA)
+        tissue = find_tissue(cells, slide.width / tissue.shape[1] * slide.mpp)
+    return AnalysedSlide(
+        name=name or slide.name,
+        size=(slide.width, slide.height),
+        mpp=slide.mpp,
+        area_mm2=area.area_mm2,
+        thumbnail=thumbnail,
+        read=partial(read_box, slide),
+        mask=area.mask,
+        tissue=tissue,
+        offset=slide.offset,
+        regions=area.regions,
+        provenance={
+            "model": dict(model),
+            "settings": {"mpp": slide.mpp, **settings},
+            "stated_mpp": slide.stated_mpp,
+        },
+        path=path,
+    )
+
+
+def model_record(model: Any) -> dict[str, str]:
+    """What a result says of a nuclei network or a mitosis detector: with its terms, if they limit its use."""
+    terms = getattr(model.description, "terms", "")
+    return {"name": model.name, "fingerprint": model.fingerprint} | ({"terms": terms} if terms else {})
+
+
+def read_box(slide: Slide, box: Box) -> np.ndarray:
+    """The RGB of `box` at level 0."""
+    return slide.read(box.left, box.top, box.width, box.height)
 
 
 def points_within(shape: "shapely.Geometry", x: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -1,10 +1,43 @@
 """The circle of a given area that holds the most mitoses."""
 
+from typing import Any
+
 import numpy as np
 import shapely
 from scipy.spatial import KDTree
 
+from gsnhv_jax.results.analysed import AnalysedSlide
+
 HOTSPOT_MM2 = 2.0
+
+
+def find_hotspot(slide: AnalysedSlide, points: np.ndarray) -> dict[str, Any]:
+    """What a summary says of the densest circle among (N, 2) `points`, or of why there is none."""
+    tissue = slide.mask & slide.tissue  # A drawn region may take in glass.
+    cell = np.divide(slide.size, tissue.shape[::-1])
+    cell_mm2 = slide.area_mm2 / max(int(np.count_nonzero(slide.mask)), 1)
+    tissue_mm2 = np.count_nonzero(tissue) * cell_mm2
+    if tissue_mm2 < HOTSPOT_MM2:
+        shown = np.floor(tissue_mm2 * 100) / 100
+        note = f"No hot spot: it needs {HOTSPOT_MM2:g} mm² of tissue, and {shown:g} mm² was analysed."
+        return {"hotspot_count": None, "hotspot": None, "hotspot_note": note}
+    if not len(points):
+        return {"hotspot_count": 0, "hotspot": None, "hotspot_note": "No hot spot: no mitoses were found."}
+
+    radius = np.sqrt(HOTSPOT_MM2 / np.pi) * 1000 / slide.mpp
+    centre, inside = densest_circle(points, radius)
+    across = (np.arange(tissue.shape[1]) + 0.5) * cell[0] - centre[0]
+    down = (np.arange(tissue.shape[0]) + 0.5) * cell[1] - centre[1]
+    columns, rows = np.abs(across) <= radius, np.abs(down) <= radius
+    covered = tissue[np.ix_(rows, columns)] & (np.hypot(across[columns], down[rows, None]) <= radius)
+    filled = min(float(covered.sum() * cell_mm2), HOTSPOT_MM2)
+    circle = {"x": centre[0], "y": centre[1], "radius": radius, "tissue_mm2": filled}
+    return {
+        "hotspot_count": len(inside),
+        "hotspot": {key: round(float(value), 2) for key, value in circle.items()},
+        "hotspot_note": f"The densest {HOTSPOT_MM2:g} mm² circle holds {len(inside):,}, "
+        f"in {filled:.2f} mm² of analysed tissue.",
+    }
 
 
 def densest_circle(points: np.ndarray, radius: float) -> tuple[np.ndarray, np.ndarray]:

@@ -1,37 +1,25 @@
-"""Throughput of a recipe's network on the device at hand, and the time of each stage of a real run."""
+"""Throughput of a recipe's network on the device at hand."""
 
 import statistics
-import tempfile
 import time
-from collections import Counter
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
-from gsnhv_jax.geometry.outlines import find_runs
-from gsnhv_jax.jobs.nuclei_files import write_results
 from gsnhv_jax.nuclei.network import NucleiNetwork, compiled_tile_maps
-from gsnhv_jax.nuclei.pieces import WindowNuclei
-from gsnhv_jax.nuclei.postprocess import class_probabilities, label_nuclei
 from gsnhv_jax.nuclei.recipe import NucleiRecipe
-from gsnhv_jax.nuclei.scan import TiledSegmentation
-from gsnhv_jax.results.analysed import AnalysedSlide
 from gsnhv_jax.runs.train_nuclei import TrainingData, make_task
 from gsnhv_jax.runtime import reuse_freed_memory
-from gsnhv_jax.slides.open import open_slide
-from gsnhv_jax.tiling.tissue import AnalysedArea
 from gsnhv_jax.training.batches import batches, data_mesh
 from gsnhv_jax.training.optimizer import make_optimizer
 from gsnhv_jax.training.step import Step, initial_state
 
-T = TypeVar("T")
 Figures = dict[str, float]
 
 
@@ -126,40 +114,3 @@ def network_throughput(recipe: NucleiRecipe, *, window: int, budget: float) -> d
         "matmul_peak_flops_per_second": peak,
         "timings": timings,
     }
-
-
-def stage_times(network: NucleiNetwork, path: Path, mpp: float | None) -> dict[str, Any]:
-    """Seconds in each stage of segmenting an image or slide, warm, one after another and not overlapped."""
-    seconds: Counter[str] = Counter()
-
-    def timed(stage: str, function: Callable[..., T], *arguments: Any, **options: Any) -> T:
-        start, nested = time.perf_counter(), seconds.total()
-        result = function(*arguments, **options)
-        seconds[stage] += time.perf_counter() - start - (seconds.total() - nested)  # type: ignore[assignment]
-        return result
-
-    with timed("read", open_slide, path, mpp) as slide, tempfile.TemporaryDirectory() as folder:
-        coverage = timed("find tissue", AnalysedArea, slide)
-        scan = TiledSegmentation(network, slide, coverage, tile=None, tta=False)
-        for shape in {tile.shape for tile in scan.tiles}:
-            network(np.zeros((*shape, 3), np.uint8))
-        plain_read = slide.read
-        slide.read = partial(timed, "read", plain_read)  # type: ignore[method-assign]
-        tables = []
-        for tile in scan.tiles:
-            rgb = timed("resample", scan.read, tile)
-            maps = timed("network", network, rgb)
-            labels = timed("watershed", label_nuclei, maps, network.watershed, scan.view.mpp)
-            probabilities = timed("watershed", class_probabilities, maps, labels)
-            piece = WindowNuclei(tile, rgb, timed("measure", find_runs, labels), probabilities)
-            x, y = piece.centroids()
-            own = (
-                (x >= tile.core.left) & (x < tile.core.right) & (y >= tile.core.top) & (y < tile.core.bottom)
-            )
-            tables.append(timed("measure", scan.measure, piece.select(own)))
-        size = (slide.width, slide.height)
-        analysis = AnalysedSlide(
-            path.name, size, slide.mpp, coverage.area_mm2, coverage.thumbnail, plain_read
-        )
-        timed("write", write_results, Path(folder), analysis, lambda: tables, class_names=network.class_names)
-    return {"input": path.name, "area_mm2": coverage.area_mm2, "seconds": dict(seconds)}

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gsnhv_jax.data.mitosis_sets import MitosisFrame
-from gsnhv_jax.mitosis.detector import Mitoses, MitosisDetector, TiledDetection
+from gsnhv_jax.mitosis.detector import MitosisDetector, ScoredPoints, TiledDetection
 from gsnhv_jax.mitosis.metrics import MATCH_RADIUS_UM, ScoredFrame, score_frames
 from gsnhv_jax.mitosis.training.frames import open_frame
 from gsnhv_jax.progress import Progress
@@ -22,7 +22,7 @@ def score_detector(
 
     def search(frame: MitosisFrame) -> ScoredFrame:
         with open_frame(frame) as slide:
-            found = Mitoses.join(list(TiledDetection(detector, slide, AnalysedArea(slide)).candidates()))
+            found = ScoredPoints.join(list(TiledDetection(detector, slide, AnalysedArea(slide)).candidates()))
         true = (frame.mitoses + slide.offset) * slide.mpp
         return ScoredFrame(frame.case, true, found.points * slide.mpp, found.probabilities)
 

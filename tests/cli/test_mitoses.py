@@ -7,7 +7,7 @@ import shapely
 import tifffile
 from PIL import Image
 
-from gsnhv_jax import MitosisDetector, detect_mitoses, sample_image
+from gsnhv_jax import MitosisDetector, detect_mitoses, load_mitoses, sample_image
 from gsnhv_jax.cli.main import main
 from gsnhv_jax.slides.images import read_image
 
@@ -63,6 +63,9 @@ def test_a_stopped_slide_resumes_to_what_the_detector_gives(slide, tmp_path):
     expected = MitosisDetector.load()(tifffile.imread(slide), 0.4546).points
     assert summary["count"] == len(expected) >= 4
     np.testing.assert_allclose(points_in(tmp_path / "out/slide"), expected, atol=0.01)
+    candidates = MitosisDetector.load()(tifffile.imread(slide), 0.4546, tile=256).candidates
+    assert len(candidates) > len(expected)
+    assert set(load_mitoses(tmp_path / "out/slide").candidates["id"]) == set(candidates["id"])
 
 
 def test_a_region_keeps_only_its_own_mitoses(slide, tmp_path):

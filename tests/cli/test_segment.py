@@ -26,16 +26,22 @@ def test_bad_files_are_named_and_the_rest_go_on(tmp_path, capsys):
     assert main(["segment", *map(str, arguments), "--formats", "mat", "geojson.gz"]) == 1
     lines = capsys.readouterr().err.splitlines()
     expected = [
-        r"empty\x1b[2J.svs: damaged",
+        r"empty\x1b[2J.svs: an empty file",
         "grey.png: greyscale",
         "z [good] é.PNG: ",
         "absent.png: No such",
         "3 of 4",
     ]
     assert [text in line for text, line in zip(expected, lines, strict=True)] == [True] * 5
-    assert {path.name for path in (tmp_path / "out").iterdir()} == {"z [good] é", "cohort.csv"}
+    assert {path.name for path in (tmp_path / "out").glob("[!.]*")} == {"z [good] é", "cohort.csv"}
     written = {path.name for path in (tmp_path / "out/z [good] é").glob("[!.]*")}
-    assert written == {"summary.json", "hovernet.mat", "nuclei.geojson.gz"}
+    assert written == {
+        "summary.json",
+        "nuclei.parquet",
+        "nuclei-area.npz",
+        "hovernet.mat",
+        "nuclei.geojson.gz",
+    }
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ import shapely
 import tifffile
 from PIL import Image
 
-from gsnhv_jax import InputError, Segmenter, sample_image, segment
+from gsnhv_jax import InputError, Segmenter, load_nuclei, sample_image, segment
 from gsnhv_jax.jobs.journal import Journal
 from gsnhv_jax.models.saved import load_model, save_model
 from gsnhv_jax.nuclei.network import NucleiNetwork
@@ -73,8 +73,32 @@ def test_an_image_a_slide_and_an_array_give_the_same_nuclei(uninterrupted, tmp_p
     np.testing.assert_array_equal(tifffile.imread(tmp_path / "image/labels.tif"), nuclei.labels)
     for folder in (uninterrupted, tmp_path / "image"):
         assert pq.read_table(folder / "nuclei.parquet").equals(nuclei.to_arrow())
-    names = {"summary.json", "overlay.png", "nuclei.geojson", "nuclei.parquet", "report.html"}
+        loaded = load_nuclei(folder)
+        assert (type(loaded), loaded.class_names) == (type(nuclei), nuclei.class_names)
+        assert loaded.summary()["classes"] == nuclei.summary()["classes"] == summary["classes"]
+        for name in ("labels", "types", "probabilities", "centroids"):
+            np.testing.assert_array_equal(getattr(loaded, name), getattr(nuclei, name))
+        np.testing.assert_array_equal(loaded.overlay((50, 60, 300, 200)), nuclei.overlay()[60:200, 50:300])
+    names = {
+        "summary.json",
+        "overlay.png",
+        "nuclei.geojson",
+        "nuclei.parquet",
+        "nuclei-area.npz",
+        "report.html",
+    }
     assert set(contents(uninterrupted)) == names
+
+
+def test_embeddings_are_stored_on_request_and_can_be_added_later(tmp_path):
+    image = write_image(tmp_path / "a.png", RGB[:200, :500])
+    segment(image, tmp_path, **OPTIONS, formats=[])
+    with pytest.raises(InputError, match="has no embeddings"):
+        _ = load_nuclei(tmp_path / "a").embeddings
+    segment(image, tmp_path, **OPTIONS, formats=["embeddings"])
+    expected = Segmenter.load()(RGB[:200, :500], **OPTIONS).embeddings
+    assert expected.std() > 0
+    np.testing.assert_array_equal(load_nuclei(tmp_path / "a").embeddings, expected)
 
 
 def test_a_killed_run_resumes_mid_slide_to_the_same_files(slide, uninterrupted, tmp_path):
@@ -117,8 +141,8 @@ def test_a_full_disk_loses_nothing(slide, uninterrupted, tmp_path, monkeypatch, 
         raise OSError(errno.ENOSPC, "No space left on device")
 
     for target, fault in [
-        ("runs.journal.Journal.append", append_until_full),
-        ("runs.results.write_png", no_room),
+        ("jobs.journal.Journal.append", append_until_full),
+        ("jobs.nuclei_files.write_png", no_room),
     ]:
         with (
             monkeypatch.context() as patch,
@@ -142,6 +166,7 @@ def test_finished_slides_are_skipped_and_edited_results_kept(tmp_path, calls):
     assert segment(image, tmp_path / "out", mpp=0.25) == first
     assert not calls
     segment(image, tmp_path / "out", mpp=0.25, formats=["geojson", "centroids"])
+    assert not calls
     assert (tmp_path / "out/a/centroids.geojson").exists()
     assert (tmp_path / "out/a/nuclei.geojson").read_text() == "corrected"
 
@@ -159,11 +184,11 @@ def test_a_change_is_refused_until_overwriting_is_asked_for(tmp_path, change):
         save_model(options["model"], model.kind, model.description | {"mpp": 0.251}, model.variables)
     else:
         options[change] = {"mpp": 0.251, "tile": 176}[change]
-    with pytest.raises(InputError, match=f"another {change};.*--overwrite"):
+    with pytest.raises(InputError, match=f"another {change};.*overwrite"):
         segment(image, out, **options)
     assert contents(out / "a") == before
     segment(image, out, **options, formats=["parquet"], overwrite=True)
-    assert set(contents(out / "a")) == {"summary.json", "nuclei.parquet", "notes.txt"}
+    assert set(contents(out / "a")) == {"summary.json", "nuclei.parquet", "nuclei-area.npz", "notes.txt"}
 
 
 def test_a_user_s_files_are_not_written_over(tmp_path):

@@ -1,23 +1,26 @@
 import base64
 import io
 import json
-import weakref
 from html.parser import HTMLParser
 
 import numpy as np
-import pyarrow.parquet as pq
+import pyarrow as pa
 import pytest
 import shapely
 import tifffile
 from PIL import Image
 
 from gsnhv_jax.classes import class_colours
+from gsnhv_jax.formats.geoparquet import write_geoparquet
 from gsnhv_jax.formats.names import FILE_NAMES
-from gsnhv_jax.jobs.nuclei_files import write_results
+from gsnhv_jax.geometry.boxes import Box
+from gsnhv_jax.jobs.nuclei_files import write_nuclei_file
 from gsnhv_jax.nuclei.measure import measure_nuclei
 from gsnhv_jax.results.analysed import AnalysedSlide
+from gsnhv_jax.results.nuclei import Nuclei
 
 CLASSES = ("<i>tumour</i>", 'a" onclick="b', "absent")
+DERIVED = [kind for kind in FILE_NAMES if kind not in ("parquet", "embeddings")]
 
 
 class Page(HTMLParser):
@@ -41,49 +44,45 @@ def squares(height, width, mpp=0.25, **details):
     probabilities = np.resize([[0.8, 0.2, 0], [0.3, 0.7, 0]], (labels.max(), 3))
     table = measure_nuclei(labels, rgb, probabilities, class_names=CLASSES, mpp=mpp)
 
-    def read(x, y, across, down):
-        assert 0 <= x < x + across <= width and 0 <= y < y + down <= height
-        return rgb[y : y + down, x : x + across]
+    def read(box):
+        assert not box.empty and box.clipped(Box(0, 0, width, height)) == box
+        return rgb[box.slices]
 
-    details = {"name": "a.png", "area_mm2": height * width * mpp**2 / 1e6, **details}
-    return AnalysedSlide(size=(width, height), mpp=mpp, thumbnail=rgb, read=read, **details), labels, table
+    mask = details.pop("mask", np.ones((1, 1), bool))
+    details = {
+        "name": "a.png",
+        "area_mm2": height * width * mpp**2 / 1e6,
+        "mask": mask,
+        "tissue": mask,
+        **details,
+    }
+    slide = AnalysedSlide(size=(width, height), mpp=mpp, thumbnail=rgb, read=read, **details)
+    return Nuclei(table if mask.any() else table[:0], CLASSES, slide), labels
 
 
-def test_a_plain_image_gets_the_default_files_and_they_agree(tmp_path):
-    analysis, labels, table = squares(100, 160)
-    tables = [table.slice(0, 9), table.slice(9)]
-    summary = write_results(tmp_path, analysis, lambda: tables, class_names=CLASSES, labels=labels)
-    names = {"summary.json", "overlay.png", "nuclei.geojson", "nuclei.parquet", "labels.tif", "report.html"}
-    assert {path.name for path in tmp_path.iterdir()} == names
-    assert json.loads((tmp_path / "summary.json").read_text()) == summary
-    assert summary["count"] == len(json.loads((tmp_path / "nuclei.geojson").read_text())["features"]) == 40
-    rows = pq.read_table(tmp_path / "nuclei.parquet")
-    x, y = (rows[axis].to_numpy().astype(int) for axis in "xy")
-    np.testing.assert_array_equal(tifffile.imread(tmp_path / "labels.tif")[y, x], rows["id"])
+def write(folder, nuclei, formats=DERIVED, *, plain=True, progress=None):
+    for kind in formats:
+        write_nuclei_file(folder / FILE_NAMES[kind], nuclei, nuclei.summary(), plain=plain, progress=progress)
+
+
+def test_a_plain_image_s_files_agree(tmp_path):
+    nuclei, labels = squares(100, 160)
+    write(tmp_path, nuclei)
+    assert len(json.loads((tmp_path / "nuclei.geojson").read_text())["features"]) == 40
+    np.testing.assert_array_equal(tifffile.imread(tmp_path / "labels.tif"), labels)
     with Image.open(tmp_path / "overlay.png") as overlay:
         assert overlay.size == (160, 100)
         np.testing.assert_array_equal(np.asarray(overlay)[9, [5, 25]], class_colours(CLASSES)[:2])
 
 
-def test_a_slide_gets_no_label_files_and_only_geojson_is_offset(tmp_path):
-    analysis, _, table = squares(400, 900, mpp=1.0, offset=(3, 4), mask=np.array([[True, True, False]]))
+def test_a_slide_gets_a_contact_sheet_and_only_geojson_is_offset(tmp_path):
+    nuclei, _ = squares(400, 900, mpp=1.0, offset=(3, 4), mask=np.array([[True, True, False]]))
     told = []
-    write_results(
-        tmp_path,
-        analysis,
-        lambda: [table],
-        class_names=CLASSES,
-        formats=FILE_NAMES,
-        progress=lambda *step: told.append(step),
-    )
-    assert set(FILE_NAMES.values()) - {path.name for path in tmp_path.iterdir()} == {
-        "labels.tif",
-        "hovernet.mat",
-    }
+    write(tmp_path, nuclei, plain=False, progress=lambda *step: told.append(step))
     point = json.loads((tmp_path / "centroids.geojson").read_text())["features"][0]["geometry"]
     assert point["coordinates"] == [2, 1]
-    assert pq.read_table(tmp_path / "nuclei.parquet")["x"][0].as_py() == 5
-    assert ("a.png: writing nuclei.parquet", 900, 900) in told
+    assert json.loads((tmp_path / "hovernet.json").read_text())["nuc"]["1"]["centroid"] == [4.5, 4.5]
+    assert ("a.png: writing nuclei.geojson", 900, 900) in told
     with Image.open(tmp_path / "overlay.png") as sheet:
         last_fields = np.asarray(sheet)[-200:].reshape(-1, 1, 3)
     assert (last_fields == class_colours(CLASSES)).all(axis=2).any(axis=0).tolist() == [True, True, False]
@@ -93,26 +92,24 @@ def test_a_slide_gets_no_label_files_and_only_geojson_is_offset(tmp_path):
 @pytest.mark.parametrize(("height", "width", "empty"), [(1, 1, False), (3, 2500, False), (50, 40, True)])
 def test_tiny_thin_and_empty_inputs_get_every_file(tmp_path, height, width, empty, as_slide):
     details = {"mask": np.zeros((2, 2), bool), "area_mm2": 0} if empty else {}
-    analysis, labels, table = squares(height, width, **details)
-    tables = [] if empty else [table]
-    labels = None if as_slide else labels * (not empty)
-    write_results(tmp_path, analysis, lambda: tables, class_names=CLASSES, formats=FILE_NAMES, labels=labels)
-    assert len(list(tmp_path.iterdir())) == (8 if as_slide else 10)
-    count = sum(map(len, tables))
+    nuclei, _ = squares(height, width, **details)
+    write(tmp_path, nuclei, plain=not as_slide)
+    assert len(list(tmp_path.iterdir())) == len(DERIVED)
+    count = len(nuclei)
     assert len(json.loads((tmp_path / "hovernet.json").read_text())["nuc"]) == count
     assert str(count) in Page(tmp_path / "report.html").texts
 
 
 def test_the_report_is_self_contained_and_names_stay_text(tmp_path):
     name, region = "<script>alert(1)</script> é.svs", "</span><b>core"
-    analysis, _, table = squares(
+    nuclei, _ = squares(
         200,
         300,
         name=name,
         regions=[(region, shapely.box(0, 0, 100, 60))],
         provenance={"model": {"name": "<u>"}},
     )
-    write_results(tmp_path, analysis, lambda: [table], class_names=CLASSES, formats=["report"])
+    write(tmp_path, nuclei, ["report"])
     page = Page(tmp_path / "report.html")
     assert {name, region, "<u>", *CLASSES, "150", "75", "50.0%", "15 (40,000/mm²)"} <= set(page.texts)
     assert not {tag for tag, _ in page.elements} & {"script", "link", "b", "u"}
@@ -127,33 +124,16 @@ def test_the_report_is_self_contained_and_names_stay_text(tmp_path):
     assert bars == ["6 to 7: 75"] * 2
 
 
-def test_no_writer_holds_on_to_the_stream(tmp_path):
-    analysis, _, table = squares(600, 1400, mpp=1.0)
-    alive, most = [], 0
-
-    def tables():
-        nonlocal most
-        for _ in range(12):
-            # The columns borrow this array's memory, so it lives as long as any view of them does.
-            x = table["x"].to_numpy().copy()
-            alive.append(weakref.ref(x))
-            most = max(most, sum(reference() is not None for reference in alive))
-            yield table.set_column(0, "x", [x])
-
-    formats = ["centroids", "parquet", "report"]
-    assert write_results(tmp_path, analysis, tables, class_names=CLASSES, formats=formats)["count"] == 25_200
-    assert 1 < most < 10
-
-
-def test_a_failed_write_leaves_no_summary_and_no_partial_file(tmp_path):
-    analysis, _, table = squares(40, 40)
-    passes = iter([True, False])
-
-    def tables():
-        yield table
-        if not next(passes):
-            raise OSError("No space left on device")
-
-    with pytest.raises(OSError, match="No space"):
-        write_results(tmp_path, analysis, tables, class_names=CLASSES, formats=["parquet"])
-    assert not list(tmp_path.iterdir())
+def test_writing_a_stored_result_never_holds_all_its_outlines(tmp_path):
+    nuclei, _ = squares(600, 1400, mpp=1.0)
+    table = nuclei.to_arrow()
+    write_geoparquet(tmp_path / "nuclei.parquet", [table] * 40, table.schema)
+    stored, before, held = (
+        Nuclei(tmp_path / "nuclei.parquet", CLASSES, nuclei.slide),
+        pa.total_allocated_bytes(),
+        [],
+    )
+    write(
+        tmp_path, stored, ["centroids"], progress=lambda *_: held.append(pa.total_allocated_bytes() - before)
+    )
+    assert 0 < max(held) < 40 * table.nbytes / 2

@@ -49,10 +49,20 @@ def test_finds_nothing_on_glass_even_with_dust(detector, level):
     assert detector(rgb, MPP, threshold=0).points.shape == (0, 2)
 
 
-@pytest.mark.parametrize("size", [(1, 1), (3, 200), (37, 53)])
-def test_points_lie_within_images_of_any_size(detector, size):
-    points = detector(sample_image()[: size[0], : size[1]], 0.25, threshold=0).points
-    assert points.shape[1] == 2 and ((points >= 0) & (points < size[::-1])).all()
+@pytest.mark.parametrize("size", [(37, 53), (64, 41), (45, 200)])
+def test_a_candidate_in_the_far_corner_of_a_small_image_lies_within_it(detector, size):
+    found = []
+    for x, y in detector(sample_image(), 0.5, threshold=0).points.astype(int):
+        rgb = sample_image()[: y + 9, : x + 9][-size[0] :, -size[1] :]
+        points = detector(rgb, 0.5, threshold=0).points
+        assert ((points >= 0) & (points < rgb.shape[1::-1])).all()
+        found += points.tolist()
+    assert found
+
+
+@pytest.mark.parametrize("size", [(1, 1), (3, 200)])
+def test_an_image_thinner_than_a_nucleus_has_no_mitoses(detector, size):
+    assert detector(sample_image()[: size[0], : size[1]], 0.25).points.shape == (0, 2)
 
 
 def test_refuses_a_scale_at_which_mitoses_cannot_be_seen(detector):

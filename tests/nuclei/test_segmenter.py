@@ -6,6 +6,7 @@ import pytest
 
 from gsnhv_jax import Segmenter, sample_image
 from gsnhv_jax.nuclei.metrics import segmentation_scores
+from gsnhv_jax.nuclei.postprocess import label_nuclei
 from gsnhv_jax.slides.images import read_image
 
 GLASS = 242
@@ -49,10 +50,18 @@ def test_glass_beyond_64_micrometres_does_not_matter(segment, tissue):
 
 @pytest.mark.parametrize(("colour", "noise"), [(255, 0), (0, 0), (GLASS, 4), ((244, 236, 243), 4)])
 def test_glass_white_and_black_hold_no_nuclei(segment, colour, noise):
-    rgb = np.add(colour, np.random.default_rng(0).integers(-noise, noise + 1, (200, 250, 3)))
+    rgb = np.add(colour, np.random.default_rng(0).integers(-noise, noise + 1, (256, 256, 3)))
+    # The tissue mask would spare the network these pixels, though it sees such in any tile beside tissue.
+    assert not label_nuclei(segment.network(rgb.astype(np.uint8)), segment.network.watershed, 0.25).any()
     blank = segment(rgb, 0.25)
-    assert (len(blank), blank.labels.shape, blank.labels.max()) == (0, (200, 250), 0)
-    assert len(blank.to_arrow()) == len(blank.centroids) == len(blank.probabilities) == 0
+    assert (len(blank), blank.labels.shape, blank.labels.max()) == (0, (256, 256), 0)
+    assert (
+        len(blank.to_arrow())
+        == len(blank.centroids)
+        == len(blank.probabilities)
+        == len(blank.embeddings)
+        == 0
+    )
 
 
 @pytest.mark.parametrize("fill", [0, GLASS, 255])

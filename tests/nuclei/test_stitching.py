@@ -22,6 +22,7 @@ class TrueMaps:
 
     mpp, halo, multiple, class_names = 0.25, 48, 16, ("nucleus",)
     watershed = WatershedConfig()
+    name, fingerprint, description, feature_count = "true maps", "", None, None
 
     def __init__(self, *, touching=False, unsteady=False):
         self.touching, self.unsteady, self.shapes = touching, unsteady, []
@@ -34,6 +35,9 @@ class TrueMaps:
             shift = np.random.default_rng(zlib.crc32(rgb)).integers(-1, 2, 2)
             labels = np.roll(labels, shift, (0, 1))
         return true_maps(labels)
+
+    def with_features(self, rgb, *, tta=False):
+        return self(rgb), None
 
 
 def draw(width, height, mpp, seed, *, longest_um=12, gap_um=3):

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from gsnhv_jax.reports.page import Curves, Picture, Section, overview, round_down, write_report
-from gsnhv_jax.results.analysed import AnalysedSlide
 
 
 @pytest.mark.parametrize(
@@ -33,9 +32,9 @@ def test_curves_share_their_axes_and_pass_over_what_is_not_finite(tmp_path):
     assert lines == ["0.0,0.0 280.0,60.0", "140.0,120.0"]
 
 
-def test_the_overview_greys_what_was_not_analysed():
+def test_the_overview_greys_what_was_not_analysed(analysed):
     thumbnail = np.full((20, 40, 3), (200, 100, 150), np.uint8)
-    rgb = overview(AnalysedSlide("s", (4000, 2000), 0.5, 1, thumbnail, None, np.array([[False, True]]))).rgb
+    rgb = overview(analysed((4000, 2000), 0.5, thumbnail=thumbnail, mask=[[False, True]])).rgb
     assert np.ptp(rgb[10, 10]) == 0
     assert tuple(rgb[10, 30]) == tuple(thumbnail[10, 10]) == (200, 100, 150)
 

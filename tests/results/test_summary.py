@@ -1,12 +1,9 @@
-import csv
-
-import numpy as np
 import pyarrow as pa
+import pytest
 import shapely
 
 from gsnhv_jax import __version__
-from gsnhv_jax.results.analysed import AnalysedSlide
-from gsnhv_jax.results.summary import summarise_nuclei, write_cohort
+from gsnhv_jax.results.summary import summarise
 
 CLASSES = ("a", "b", "never")
 NUCLEI = pa.table(
@@ -19,14 +16,12 @@ NUCLEI = pa.table(
 )
 
 
-def summary_of(tables, name="slide.svs", area_mm2=0.5, **details):
-    analysis = AnalysedSlide(
-        name, (2000, 1000), 0.5, area_mm2, np.zeros((1, 2, 3), np.uint8), None, **details
-    )
-    return summarise_nuclei(analysis, tables, CLASSES)
+@pytest.fixture
+def summary_of(analysed):
+    return lambda tables, **details: summarise(analysed((2000, 1000), 0.5, **details), tables, CLASSES)
 
 
-def test_counts_and_densities_worked_by_hand():
+def test_counts_and_densities_worked_by_hand(summary_of):
     summary = summary_of([NUCLEI.slice(0, 1), NUCLEI.slice(1)], provenance={"model": {"name": "m"}})
     assert (summary["count"], summary["area_mm2"], summary["density_per_mm2"]) == (4, 0.5, 8)
     assert summary["classes"] == {
@@ -37,7 +32,7 @@ def test_counts_and_densities_worked_by_hand():
     assert (summary["model"], summary["version"]) == ({"name": "m"}, __version__)
 
 
-def test_regions_share_a_border_overlap_have_holes_and_leave_the_slide():
+def test_regions_share_a_border_overlap_have_holes_and_leave_the_slide(summary_of):
     regions = [
         ("half", shapely.box(0, 0, 1000, 1000)),
         ("half", shapely.box(1000, -500, 2500, 1000)),
@@ -56,25 +51,6 @@ def test_regions_share_a_border_overlap_have_holes_and_leave_the_slide():
     ]
 
 
-def test_no_tissue_has_no_density():
+def test_no_tissue_has_no_density(summary_of):
     summary = summary_of([], area_mm2=0)
     assert (summary["count"], summary["area_mm2"], summary["density_per_mm2"]) == (0, 0, None)
-
-
-def test_the_cohort_has_a_row_for_each_input_and_region(tmp_path):
-    first = summary_of([NUCLEI], name="=A1.svs", regions=[("+core", shapely.box(0, 0, 200, 200))])
-    summaries = [
-        first | {"model": {"fingerprint": "ab"}},
-        summary_of([], area_mm2=0) | {"model": {"fingerprint": "cd"}},
-    ]
-    write_cohort(tmp_path / "cohort.csv", summaries)
-    with (tmp_path / "cohort.csv").open(newline="") as file:
-        rows = [
-            [row[key] for key in ("input", "region", "count", "count_b", "density_per_mm2_a", "model")]
-            for row in csv.DictReader(file)
-        ]
-    assert rows == [
-        ["'=A1.svs", "", "4", "1", "6.0", "ab"],
-        ["'=A1.svs", "'+core", "1", "0", "100.0", "ab"],
-        ["slide.svs", "", "0", "0", "", "cd"],
-    ]

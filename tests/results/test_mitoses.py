@@ -1,33 +1,41 @@
 import csv
 import json
-from dataclasses import replace
 
 import numpy as np
 import pytest
 import shapely
 
-from gsnhv_jax.jobs.mitosis_files import summarise_mitoses, write_mitoses
-from gsnhv_jax.mitosis.detector import Mitoses
-from gsnhv_jax.results.analysed import AnalysedSlide
+from gsnhv_jax.jobs.mitoses import write_mitosis_file
+from gsnhv_jax.results.mitoses import Mitoses, candidate_table
 
-PINK = (220, 140, 190)
 # 5 × 2 mm. The first three lie within a circle of 2 mm², whose radius is 1,596 px.
 POINTS = np.array([[3000.0, 2000], [4000, 2500], [5500, 2000], [9990, 5], [10, 3990]])
-SLIDE = AnalysedSlide(
-    name="<b>.svs",
-    size=(10_000, 4000),
-    mpp=0.5,
-    area_mm2=10,
-    thumbnail=np.full((200, 500, 3), PINK, np.uint8),
-    read=lambda x, y, width, height: np.full((height, width, 3), PINK, np.uint8),
-    mask=np.ones((200, 500), bool),
-    offset=(100, 0),
-)
 
 
-def test_the_files_agree(tmp_path):
-    summary = write_mitoses(tmp_path, SLIDE, Mitoses(POINTS, np.array([0.9, 0.8, 0.7, 0.6, 0.5])))
-    assert summary == json.loads((tmp_path / "mitoses.json").read_text())
+@pytest.fixture
+def found(analysed):
+    def make(points=POINTS, **details):
+        slide = analysed((10_000, 4000), 0.5, name="<b>.svs", offset=(100, 0), **details)
+        return Mitoses(candidate_table(points, 0.9 - np.arange(len(points)) / 10, 10_000), 0.4, slide)
+
+    return make
+
+
+def written(folder, mitoses):
+    for name in ("mitoses.csv", "mitoses.geojson", "mitoses.html"):
+        write_mitosis_file(folder / name, mitoses, mitoses.summary())
+    return mitoses.summary()
+
+
+def test_another_threshold_keeps_the_ids_and_changes_the_figures(found):
+    fewer = found().above(0.75)
+    assert fewer.column("id").tolist() == [20_003_000, 25_004_000]
+    assert (fewer.summary()["hotspot_count"], fewer.summary()["settings"]["threshold"]) == (2, 0.75)
+    np.testing.assert_array_equal(fewer.above(0).points, POINTS)
+
+
+def test_the_files_agree(tmp_path, found):
+    summary = written(tmp_path, found())
     assert (summary["count"], summary["density_per_mm2"], summary["hotspot_count"]) == (5, 0.5, 3)
     assert summary["hotspot"] == pytest.approx(
         {"x": 4250, "y": 2000, "radius": 1595.77, "tissue_mm2": 2}, abs=0.02
@@ -43,27 +51,26 @@ def test_the_files_agree(tmp_path):
     assert "<b>.svs" not in page
 
 
-def test_too_little_tissue_gives_no_hot_spot_and_says_so():
-    summary = summarise_mitoses(replace(SLIDE, area_mm2=1.999), POINTS)
+def test_too_little_tissue_gives_no_hot_spot_and_says_so(found):
+    summary = found(area_mm2=1.999).summary()
     assert summary["hotspot"] is summary["hotspot_count"] is None
     assert "needs 2 mm² of tissue, and 1.99 mm²" in summary["hotspot_note"]
 
 
-def test_glass_in_a_drawn_region_does_not_count_as_tissue():
-    thumbnail = SLIDE.thumbnail.copy()
-    thumbnail[:, 50:] = 245
+def test_glass_in_a_drawn_region_does_not_count_as_tissue(found):
+    tissue = np.tile(np.arange(500) < 50, (200, 1))
     regions = [("left", shapely.box(0, 0, 4000, 4000)), ("right", shapely.box(4000, 0, 10_000, 4000))]
-    summary = summarise_mitoses(replace(SLIDE, thumbnail=thumbnail, regions=regions), POINTS)
+    summary = found(tissue=tissue, regions=regions).summary()
     assert "and 1 mm² was analysed" in summary["hotspot_note"]
     assert [(region["count"], region["area_mm2"]) for region in summary["regions"]] == [(2, 4), (3, 6)]
 
 
-def test_a_circle_at_the_edge_says_how_much_tissue_it_holds():
-    summary = summarise_mitoses(SLIDE, np.array([[5000.0, 0]]))
+def test_a_circle_at_the_edge_says_how_much_tissue_it_holds(found):
+    summary = found(np.array([[5000.0, 0]])).summary()
     assert summary["hotspot"]["tissue_mm2"] == pytest.approx(1, abs=0.02)
 
 
-def test_no_mitoses_are_a_count_of_zero(tmp_path):
-    summary = write_mitoses(tmp_path, SLIDE, Mitoses.join([]))
+def test_no_mitoses_are_a_count_of_zero(tmp_path, found):
+    summary = written(tmp_path, found(np.empty((0, 2))))
     assert (summary["count"], summary["hotspot_count"], summary["hotspot"]) == (0, 0, None)
     assert json.loads((tmp_path / "mitoses.geojson").read_text())["features"] == []

@@ -1,0 +1,204 @@
+"""What every job does: over a cohort, and for each slide open, lock, skip, resume, write and finish."""
+
+import hashlib
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, Generic, TypeVar
+
+from gsnhv_jax.atomic import write_json
+from gsnhv_jax.errors import InputError
+from gsnhv_jax.formats.names import JobFiles
+from gsnhv_jax.jobs.cohort import Outcome, collect, raise_failures, run_cohort
+from gsnhv_jax.jobs.cohort_table import CohortTable
+from gsnhv_jax.jobs.output_folder import OutputFolder, open_output_folder
+from gsnhv_jax.jobs.sources import as_paths, find_inputs
+from gsnhv_jax.progress import Progress
+from gsnhv_jax.results.analysed import AnalysedSlide, describe_slide, model_record
+from gsnhv_jax.results.detections import Detections
+from gsnhv_jax.results.stored import StoredSlide, read_summary, write_area
+from gsnhv_jax.slides.base import Slide, check_mpp
+from gsnhv_jax.slides.inputs import Source
+from gsnhv_jax.slides.open import open_slide
+from gsnhv_jax.tiling.tissue import AnalysedArea
+
+_log = logging.getLogger(__name__)
+
+Model = TypeVar("Model")
+Result = TypeVar("Result", bound=Detections)
+
+
+@dataclass(frozen=True)
+class SlideJob(ABC, Generic[Model, Result]):
+    """The settings that every job has. A subclass adds its own, and says how to search and what to write."""
+
+    out: Path
+    model: str | Path
+    mpp: float | None
+    roi: Path | None
+    overwrite: bool
+
+    FILES: ClassVar[JobFiles]
+
+    @abstractmethod
+    def load(self) -> Model:
+        """The model. Imports JAX only when called, so that whoever submits to a cluster starts none."""
+
+    def options(self) -> dict[str, Any]:
+        """The job's own settings that decide its results."""
+        return {}
+
+    @abstractmethod
+    def wanted(self, slide: Slide) -> tuple[list[str], list[str]]:
+        """The files that only a search can give, and those that are made from the result."""
+
+    @abstractmethod
+    def search(
+        self, slide: Slide, area: AnalysedArea, folder: OutputFolder, progress: Progress | None
+    ) -> dict[str, Any]:
+        """Go on from the journal of `folder`, write what it lacks of the search, and give the settings."""
+
+    @abstractmethod
+    def result(self, folder: Path, slide: AnalysedSlide) -> Result:
+        """What the search left in `folder`."""
+
+    @abstractmethod
+    def write(
+        self, path: Path, result: Result, slide: Slide, summary: dict[str, Any], progress: Progress | None
+    ) -> None:
+        """Write the file of that name."""
+
+    @cached_property
+    def loaded(self) -> Model:
+        """The model, once in each process that does slides."""
+        return self.load()
+
+    def run(
+        self,
+        inputs: str | Path | Sequence[str | Path],
+        scheduler: str | None,
+        progress: Progress | None,
+        on_outcome: Callable[[Outcome], None] | None,
+    ) -> list[dict[str, Any]]:
+        """Each input's summary, in order. If any fails, raises `InputError` once the others are done."""
+        paths = as_paths(inputs)
+        sources = find_inputs(paths, self.out)
+        if self.mpp is not None:
+            check_mpp(self.mpp, str(paths[0]))
+        check_roi(self.roi, sources)
+        table, several = (
+            CohortTable(self.out, self.FILES),
+            len(sources) > 1 or len(paths) > 1 or paths[0].is_dir(),
+        )
+        is_foreign = table.is_a_strangers()
+        if several and is_foreign and not self.overwrite:
+            raise InputError(f"{table.path} was not written by gsnhv; move it, or choose another `out=`")
+
+        job = self
+        if scheduler is not None:  # Workers have working directories of their own.
+            roi = self.roi and self.roi.absolute()
+            job = replace(self, out=self.out.absolute(), model=absolute_if_file(self.model), roi=roi)
+        elif len(sources) > 1:
+            _ = self.loaded  # A bad model is then one error, not one for each input.
+
+        def tell(outcome: Outcome) -> None:
+            if on_outcome:
+                on_outcome(outcome)
+            for note in outcome.notes:
+                _log.warning(note)
+
+        outcomes = collect(run_cohort(job, sources, scheduler=scheduler, progress=progress), sources, tell)
+        done = [outcome.source.name for outcome in outcomes if outcome.summary]
+        if done and (several or (table.path.exists() and not is_foreign)):
+            table.update(done)
+        raise_failures(outcomes, told=on_outcome is not None)
+        return [outcome.summary for outcome in outcomes if outcome.summary]
+
+    def __call__(self, source: Source, progress: Progress | None = None) -> Outcome:
+        """Do one slide, or as much of it as is left."""
+        roi = find_roi(self.roi, source)
+        with open_slide(source.path, self.mpp) as slide:
+            searched, derived = self.wanted(slide)
+            stored = [*searched, self.FILES.area, self.FILES.summary]
+            settings = {
+                "model": model_record(self.loaded)["fingerprint"],
+                "roi": roi and hashlib.sha256(roi.read_bytes()).hexdigest(),
+                "mpp": slide.mpp,
+                **self.options(),
+            }
+            with open_output_folder(
+                self.out, self.FILES, source, settings, overwrite=self.overwrite
+            ) as folder:
+                skipped = not folder.missing([*stored, *derived])
+                if folder.missing(stored):
+                    record = self._analyse(source, slide, roi, folder, progress)
+                    result = self.result(folder.path, record)
+                    summary = result.summary() | {"made_from": folder.settings}
+                else:
+                    summary = self._stored_summary(source, folder)
+                    if not skipped:
+                        folder.start()
+                        record = StoredSlide(summary, folder.path / self.FILES.area, slide)
+                        result = self.result(folder.path, record)
+                for name in folder.missing(derived):
+                    with folder.writing(name) as path:
+                        self.write(path, result, slide, summary, progress)
+                for name in folder.missing([self.FILES.summary]):  # Last, as it says that the slide is done.
+                    with folder.writing(name) as path:
+                        write_json(path, summary)
+                folder.finish()
+        return Outcome(source, summary, skipped=skipped, notes=tuple(folder.notes))
+
+    def _analyse(
+        self, source: Source, slide: Slide, roi: Path | None, folder: OutputFolder, progress: Progress | None
+    ) -> AnalysedSlide:
+        area = AnalysedArea(slide, roi)
+        settings = self.search(slide, area, folder, progress) | {"roi": roi and roi.name}
+        model = model_record(self.loaded)
+        record = describe_slide(
+            slide, area, model=model, settings=settings, name=source.label, path=source.path.absolute()
+        )
+        for name in folder.missing([self.FILES.area]):
+            with folder.writing(name) as path:
+                write_area(path, record)
+        return record
+
+    def _stored_summary(self, source: Source, folder: OutputFolder) -> dict[str, Any]:
+        """The summary of a finished slide, which learns where the slide has moved to."""
+        summary, place = read_summary(folder.path / self.FILES.summary), str(source.path.absolute())
+        if summary.get("path") != place and folder.is_untouched(self.FILES.summary):
+            summary["path"] = place
+            with folder.writing(self.FILES.summary) as path:
+                write_json(path, summary)
+        return summary
+
+
+def absolute_if_file(model: str | Path) -> str | Path:
+    """A model's path as any process can find it. A bundled name stays as it is."""
+    return Path(model).absolute() if model != "default" and Path(model).exists() else model
+
+
+def check_roi(roi: Path | None, sources: Sequence[Source]) -> None:
+    """Refuse one slide's regions for several slides, on which they would mark out the wrong tissue."""
+    if roi is not None and not roi.exists():
+        raise InputError(f"`roi={roi}`: no such file or folder; check the path")
+    if roi is not None and roi.is_file() and len(sources) > 1:
+        raise InputError(
+            f"`roi={roi}` is one file for {len(sources)} inputs; give a folder with a STEM.geojson for each"
+        )
+
+
+def find_roi(roi: Path | None, source: Source) -> Path | None:
+    """`roi` itself, or the file in that folder which is named after the slide."""
+    if roi is None or roi.is_file():
+        return roi
+    from gsnhv_jax.formats.annotations import ANNOTATION_SUFFIXES
+
+    stems = dict.fromkeys((source.name, source.label))  # QuPath names its exports after the whole file name.
+    for path in (roi / f"{stem}{suffix}" for stem in stems for suffix in ANNOTATION_SUFFIXES):
+        if path.is_file():
+            return path
+    raise InputError(f"{source.path}: {roi} has no {source.name}.geojson; export its regions there")

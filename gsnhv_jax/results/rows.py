@@ -1,0 +1,97 @@
+"""A result's rows, in memory or left in their Parquet file until they are asked for."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from gsnhv_jax.errors import InputError
+
+_CACHED_GROUPS = 16  # About 100 MB of outlines, and more than a row of tiles across a slide touches.
+
+
+class Rows:
+    """A table in groups of rows, so that a pass or a look at one place never holds all the outlines.
+
+    Attributes:
+        schema: The columns.
+    """
+
+    def __init__(self, source: pa.Table | Path) -> None:
+        self._source = source
+        if isinstance(source, Path):
+            import pyarrow.parquet as pq
+
+            with named_if_damaged(source), source.open("rb") as file:
+                self._metadata = pq.read_metadata(file)
+            self.schema = self._metadata.schema.to_arrow_schema().remove_metadata()
+            sizes = [self._metadata.row_group(n).num_rows for n in range(self._metadata.num_row_groups)]
+        else:
+            self.schema = source.schema
+            sizes = [len(batch) for batch in source.to_batches()]
+        self._starts = np.cumsum([0, *sizes])
+        self._recent_group = lru_cache(_CACHED_GROUPS)(self._group)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Rows, (self._source,)
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def groups(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        """All the rows in order, some thousands at a time."""
+        return (self._group(index, self._known(columns)) for index in range(len(self._starts) - 1))
+
+    def read(self, columns: Sequence[str] | None = None) -> pa.Table:
+        """All the rows."""
+        return pa.concat_tables(
+            [self.schema.empty_table().select(self._known(columns)), *self.groups(columns)]
+        )
+
+    def take(self, indices: np.ndarray, columns: Sequence[str] | None = None) -> pa.Table:
+        """The rows at `indices`, in that order. The groups that were last read are kept."""
+        names, order = self._known(columns), np.argsort(indices, kind="stable")
+        ascending = np.asarray(indices, np.int64)[order]
+        if len(order) and not 0 <= ascending[0] <= ascending[-1] < len(self):
+            raise IndexError(f"rows {ascending[0]} to {ascending[-1]} are not all among {len(self)}")
+        ends = np.searchsorted(ascending, self._starts)
+        parts = [
+            self._recent_group(index, names).take(
+                ascending[ends[index] : ends[index + 1]] - self._starts[index]
+            )
+            for index in np.flatnonzero(np.diff(ends)).tolist()
+        ]
+        return pa.concat_tables([self.schema.empty_table().select(names), *parts]).take(np.argsort(order))
+
+    def _known(self, columns: Sequence[str] | None) -> tuple[str, ...]:
+        if absent := [name for name in columns or () if name not in self.schema.names]:
+            where = self._source if isinstance(self._source, Path) else "this result"
+            raise InputError(f"{where} has no column {absent[0]}; it has {', '.join(self.schema.names)}")
+        return tuple(self.schema.names if columns is None else columns)
+
+    def _group(self, index: int, columns: tuple[str, ...]) -> pa.Table:
+        if not isinstance(self._source, Path):
+            return self._source.select(columns)[self._starts[index] : self._starts[index + 1]]
+        import pyarrow.parquet as pq
+
+        # Opened for each read, so that a cohort of results holds no file open and any thread may ask.
+        with named_if_damaged(self._source), self._source.open("rb") as file:
+            reader = pq.ParquetFile(file, metadata=self._metadata)
+            return reader.read_row_group(index, list(columns), use_threads=False).replace_schema_metadata()
+
+
+@contextmanager
+def named_if_damaged(path: Path) -> Iterator[None]:
+    """Turn whatever reading one of a result's files raises into one line that names it."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        is_refused = isinstance(error, OSError) and error.strerror
+        cause = getattr(error, "strerror", "") if is_refused else "damaged, or changed by another program"
+        raise InputError(f"{path}: {cause}; restore it, or move it away and run its input again") from error

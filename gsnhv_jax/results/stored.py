@@ -1,0 +1,135 @@
+"""The record of a slide in its folder of results: the summary, and a file of what was analysed."""
+
+import json
+import weakref
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import cv2
+import numpy as np
+
+from gsnhv_jax.atomic import atomic_path
+from gsnhv_jax.errors import InputError
+from gsnhv_jax.formats.overlay import encode_image
+from gsnhv_jax.geometry.boxes import Box
+from gsnhv_jax.results.analysed import AnalysedSlide, read_box
+from gsnhv_jax.results.rows import named_if_damaged
+from gsnhv_jax.slides.base import Slide
+
+if TYPE_CHECKING:
+    import shapely
+
+_SUMMARY_KEYS = {
+    "input",
+    "count",
+    "area_mm2",
+    "density_per_mm2",
+    "regions",
+    "width",
+    "height",
+    "mpp",
+    "model",
+}
+_PROVENANCE_KEYS = ("model", "settings", "stated_mpp")
+
+
+def read_summary(path: Path) -> dict[str, Any]:
+    """The content of either job's summary file."""
+    with named_if_damaged(path):
+        summary = json.loads(path.read_bytes())
+        if absent := _SUMMARY_KEYS - set(summary):
+            raise KeyError(absent)
+        return summary
+
+
+def write_area(path: Path, slide: AnalysedSlide) -> None:
+    """Write the masks, the regions and the thumbnail as one NumPy archive."""
+    regions = [[name, shape.wkb_hex] for name, shape in slide.regions]
+    with atomic_path(path) as partial:
+        np.savez_compressed(
+            partial,
+            mask=slide.mask,
+            tissue=slide.tissue,
+            regions=np.frombuffer(json.dumps(regions).encode(), np.uint8),
+            thumbnail=np.frombuffer(encode_image(slide.thumbnail, ".jpg"), np.uint8),
+        )
+
+
+class StoredSlide(AnalysedSlide):
+    """The record as a folder has it. Its arrays are read, and its slide opened, when first asked for.
+
+    Args:
+        summary: The job's summary.
+        area_file: What `write_area` wrote, which release 0.1.0 did not.
+        slide: Where the slide is now, if not where it was; or the slide itself, open.
+    """
+
+    def __init__(
+        self, summary: Mapping[str, Any], area_file: Path, slide: str | Path | Slide | None = None
+    ) -> None:
+        self._summary, self._area_file = summary, area_file
+        self.name, self.size = summary["input"], (summary["width"], summary["height"])
+        self.mpp, self.area_mm2 = summary["mpp"], summary["area_mm2"]
+        self.offset = tuple(summary.get("geojson_offset", (0, 0)))
+        self.provenance = {key: summary[key] for key in _PROVENANCE_KEYS if key in summary}
+        if isinstance(slide, Slide):
+            self.opened, slide = slide, None
+        place = slide or summary.get("path")
+        self.path = Path(place) if place else None
+
+    def record(self) -> dict[str, Any]:
+        made_by = {key: self._summary.get(key, 1) for key in ("version", "results_version")}
+        return super().record() | made_by
+
+    @cached_property
+    def mask(self) -> np.ndarray:  # type: ignore[override]
+        return self._stored("mask", "mask of what was analysed")
+
+    @cached_property
+    def tissue(self) -> np.ndarray:  # type: ignore[override]
+        return self._stored("tissue", "tissue mask")
+
+    @cached_property
+    def thumbnail(self) -> np.ndarray:  # type: ignore[override]
+        bgr = cv2.imdecode(self._stored("thumbnail", "thumbnail"), cv2.IMREAD_COLOR)
+        return np.ascontiguousarray(np.asarray(bgr)[..., ::-1])
+
+    @cached_property
+    def regions(self) -> list[tuple[str, "shapely.Geometry"]]:  # type: ignore[override]
+        if not self._summary["regions"]:
+            return []
+        import shapely
+
+        stored = json.loads(self._stored("regions", "outlines of its regions").tobytes())
+        return [(name, shapely.from_wkb(outline)) for name, outline in stored]
+
+    def read(self, box: Box) -> np.ndarray:  # type: ignore[override]
+        return read_box(self.opened, box)
+
+    @cached_property
+    def opened(self) -> Slide:
+        """The slide itself, at any of its levels. It stays open for as long as this record lives."""
+        from gsnhv_jax.slides.open import open_slide
+
+        if self.path is None or not self.path.exists():
+            cause = f"is no longer at {self.path}" if self.path else "has no recorded place"
+            raise InputError(f"{self._area_file.parent}: {self.name} {cause}; give it as `slide=`")
+        slide = open_slide(self.path, self.mpp)
+        weakref.finalize(self, slide.close)
+        if (slide.width, slide.height) != self.size:
+            raise InputError(
+                f"{self.path} is {slide.width} × {slide.height} pixels and {self.name} was "
+                f"{self.size[0]} × {self.size[1]}; give the slide that was analysed as `slide=`"
+            )
+        return slide
+
+    def _stored(self, key: str, what: str) -> np.ndarray:
+        if not self._area_file.exists():
+            is_old = "results_version" not in self._summary
+            cause = "release 0.1.0 stored none" if is_old else f"{self._area_file.name} is missing"
+            remedy = "run its input again" + " with `overwrite=`" * is_old
+            raise InputError(f"{self._area_file.parent} has no {what}: {cause}; {remedy}")
+        with named_if_damaged(self._area_file), self._area_file.open("rb") as file, np.load(file) as archive:
+            return archive[key]
