@@ -3,9 +3,10 @@
 import argparse
 import math
 from collections.abc import Iterator
-from dataclasses import asdict, fields
+from dataclasses import fields, is_dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from types import NoneType
+from typing import Any, TypeVar, get_args, get_type_hints
 
 import yaml
 from jsonargparse import ArgumentParser
@@ -28,9 +29,10 @@ def parse_settings(kind: type[Settings], parser: ArgumentParser, argv: list[str]
     configs, options = split_configs(argv)
     given = [f"--config={path}" for path in configs if read_config(path)]
     try:
-        arguments = parser.instantiate(parser.parse_args(given + options))
+        parsed = parser.parse_args(given + options)
+        _check_values(kind, parsed.as_dict())
+        arguments = parser.instantiate(parsed)
         settings = kind(**{field.name: arguments[field.name] for field in fields(kind)})  # type: ignore[arg-type]
-        _check_numbers("", asdict(settings))  # type: ignore[call-overload]
     except (argparse.ArgumentError, ValueError) as error:
         cause = " ".join(str(error).split())
         unnamed = [str(path) for path in configs if path.name not in cause]
@@ -51,7 +53,7 @@ def read_config(path: Path) -> dict[str, Any]:
     try:
         text = path.read_text(encoding="utf-8-sig")
         settings = yaml.safe_load(text) or {}
-        if not isinstance(settings, dict):
+        if not (text.strip() and isinstance(settings, dict)):
             raise InputError(f"{path}: holds no settings; write a line such as 'steps: 1000' for each")
         lines: dict[str, int] = {}
         for key, line in _keys(yaml.compose(text, yaml.SafeLoader)):
@@ -74,13 +76,15 @@ def _keys(node: yaml.Node | None, prefix: str = "") -> Iterator[tuple[str, int]]
         yield from _keys(value, f"{prefix}{key.value}.")
 
 
-def _check_numbers(name: str, value: Any) -> None:
-    """Every number among the settings is a size, a count, a weight or a share."""
-    if isinstance(value, dict):
-        for key, item in value.items():
-            _check_numbers(f"{name}.{key}".lstrip("."), item)
-    elif isinstance(value, list | tuple):
-        for item in value:
-            _check_numbers(name, item)
-    elif isinstance(value, int | float) and not 0 <= value < math.inf:
-        raise InputError(f"{name} must be a finite number, and not negative, got {value}")
+def _check_values(kind: Any, values: dict[str, Any], prefix: str = "") -> None:
+    """What the parser lets through: a value left empty, and a size, weight or share that can't be one."""
+    types = get_type_hints(kind)
+    for field in fields(kind):
+        name, value = prefix + field.name, values.get(field.name)
+        if is_dataclass(types[field.name]) and isinstance(value, dict):
+            _check_values(types[field.name], value, f"{name}.")
+        elif value is None and NoneType not in get_args(types[field.name]):
+            raise InputError(f"{name} has no value; give it one, or delete its line")
+        for item in value if isinstance(value, list | tuple) else [value]:
+            if isinstance(item, int | float) and not 0 <= item < math.inf:
+                raise InputError(f"{name} must be a finite number, and not negative, got {item}")

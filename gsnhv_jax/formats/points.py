@@ -12,7 +12,17 @@ import numpy as np
 
 from gsnhv_jax.errors import InputError
 
-_CLASS_COLUMNS = ("class", "classification", "class name", "class_name", "cell_type", "type", "label")
+_CLASS_COLUMNS = (
+    "class",
+    "classification",
+    "class name",
+    "class_name",
+    "cell type",
+    "cell_type",
+    "type",
+    "category",
+    "label",
+)
 _AXIS_NAME = re.compile(
     r"(?:(?:centroid|cent(?:er|re)|pos|position)[ _.-]?)?([xy])"
     r"(?:[ _.-]?(?:coord|coordinate|pos|position|centroid|cent(?:er|re)))?"
@@ -101,7 +111,10 @@ def _read_rows(path: Path) -> tuple[list[_Row], str]:
         return any(map(_is_header, opening)), sum(numeric), sum(len(cells) > 1 for cells in opening)
 
     delimiter = max(";\t,", key=evidence)
-    return _split(path, text, delimiter), delimiter
+    rows = _split(path, text, delimiter)
+    if text.count('"') % 2 and any("\n" in cell for row in rows for cell in row.cells):
+        raise InputError(f"{path}: a quote is left open, which hides the rows after it; close or delete it")
+    return rows, delimiter
 
 
 def _split(path: Path, text: str, delimiter: str) -> list[_Row]:

@@ -36,6 +36,7 @@ def test_points_however_they_were_saved(tmp_path, text):
         ("x,y,X\n1,2,3\n", "two columns are called x"),
         ("Centroid X µm,Centroid Y µm\n1,2\n", "in pixels"),
         ("x,y\n10,5,20\n", "line 2: expected x,y"),
+        ('x,y,class\n1,2,"tumour\n3,4,stroma\n', "quote is left open"),
         ("1,nan\n", "'nan' is not a number"),
         ("#REF!,5\n", "'#REF!' is not a number"),
         ("1.094;12\n", "1.094 could be thousands"),
