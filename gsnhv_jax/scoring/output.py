@@ -10,11 +10,12 @@ from gsnhv_jax.atomic import write_json
 from gsnhv_jax.errors import InputError
 
 _CHECKSUMS_FILE = ".scores-checksums.json"
+_RUN_FILES = ("model.safetensors", "checkpoints", ".lock")
 
 
 def check_replaceable(folder: Path, names: Sequence[str]) -> None:
     """Raise unless the files `names` can be written in `folder` with nothing lost. Call before the work."""
-    if (folder / "config.json").exists() and any(folder.glob("*.safetensors")):
+    if (folder / "config.json").exists() and any((folder / name).exists() for name in _RUN_FILES):
         raise InputError(
             f"{folder} is a training run, with scores of its own; save these in another folder, "
             f"such as {folder / 'scores'}"

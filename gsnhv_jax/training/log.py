@@ -2,6 +2,7 @@
 
 import json
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +18,13 @@ LOG_FILE = "log.jsonl"
 
 
 def read_log(folder: Path) -> list[dict[str, float]]:
-    """The records of a run, each with its "step". A last line that a kill cut short is left out."""
+    """The records of a run, each with its "step". Lines that a kill or a crash damaged are left out."""
     path = folder / LOG_FILE
-    return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]] if path.exists() else []
+    records = []
+    for line in path.read_bytes().splitlines() if path.exists() else ():
+        with suppress(ValueError):
+            records.append(json.loads(line))
+    return [record for record in records if isinstance(record, dict) and "step" in record]
 
 
 class RunLog:

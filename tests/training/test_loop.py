@@ -86,7 +86,7 @@ def test_a_killed_run_resumes_exactly(whole, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         fit(Toy(), CONFIG, tmp_path, stop_after(5))
     with (tmp_path / "log.jsonl").open("a") as log:
-        log.write('{"step": 8, "tra')
+        log.write('\0\0\0\n{"step": 8, "tra')
     task = Toy()
     assert_same(fit(task, CONFIG, tmp_path), whole[1])
     assert list(task.validated) == [8, 12]
