@@ -22,8 +22,10 @@ def print_scores(scores: "Scores", out: Path) -> None:
     console.print(_table(headings, rows))
     tell(scores.pooled_text())
     if degraded := scores.details.get("degraded"):
-        rows = [[name, f"{its['pq']:.3f}", f"{its['kept'] or 0:.1%}"] for name, its in degraded.items()]
-        console.print("", _table(["degradation", "PQ", "kept"], rows))
+        rows = [
+            [name, f"{its[scores.main_key]:.3f}", f"{its['kept'] or 0:.1%}"] for name, its in degraded.items()
+        ]
+        console.print("", _table(["degradation", "F_d" if scores.of_points else "PQ", "kept"], rows))
     for path in scores.unpaired:
         tell(f"no partner, so not scored: {path}")
     for note in scores.notes:

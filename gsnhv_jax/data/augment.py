@@ -5,7 +5,10 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from gsnhv_jax.errors import InputError
 from gsnhv_jax.slides.stains import STAIN_VECTORS, UNMIXING, from_optical_density, optical_density
+
+_RELIT = 0.4  # The share of patches that are lit brighter, so that their lightest part is nearer to white.
 
 
 @dataclass(frozen=True)
@@ -16,7 +19,7 @@ class AugmentConfig:
         zoom: Scale varies by up to e to this power, either way.
         stretch: The same for the ratio of two perpendicular axes, which also shears.
         stain: Strength of the changes of stain, contrast and saturation; 0 for none.
-        degrade: Probability of each of blur, halved resolution, sharpening, noise and JPEG.
+        degrade: Probability of each of blur, halved resolution, sharpening, noise and compression.
         blank: Probability that glass, ink or a black border hides part of a patch.
     """
 
@@ -25,6 +28,10 @@ class AugmentConfig:
     stain: float = 1.0
     degrade: float = 0.15
     blank: float = 0.06
+
+    def __post_init__(self) -> None:
+        if max(self.degrade, self.blank) > 1:
+            raise InputError("augment.degrade and augment.blank are probabilities, from 0 to 1")
 
 
 def _vary(rng: np.random.Generator, reach: float, size: int | None = None) -> np.ndarray:
@@ -64,12 +71,17 @@ def warp(
 
 
 def restain(rgb: np.ndarray, rng: np.random.Generator, strength: float) -> np.ndarray:
-    """Change the amount and colour of each stain, the contrast and the saturation of (H, W, 3) uint8."""
+    """Change the light, each stain's amount and colour, the contrast and saturation of (H, W, 3) uint8."""
     amounts = np.diag(_vary(rng, 0.7 * strength, 3))
     vectors = STAIN_VECTORS + rng.normal(0, 0.07 * strength, (3, 3))
     saturation = _vary(rng, 0.5 * strength)
     toward_grey = saturation * np.eye(3) + (1 - saturation) / 3
-    density = cv2.transform(optical_density(rgb), (UNMIXING @ amounts @ vectors @ toward_grey).T)
+    density = optical_density(rgb)
+    if rng.random() < _RELIT * strength:
+        # A camera's glass is grey or tinted. A network would otherwise know each set by that.
+        lightest = cv2.resize(density, (16, 16), interpolation=cv2.INTER_AREA).min(axis=(0, 1))
+        density -= np.float32(rng.uniform(0.3, 0.9)) * np.minimum(lightest, 1.5 * lightest.min())
+    density = cv2.transform(density, (UNMIXING @ amounts @ vectors @ toward_grey).T)
     # The power turns about a typical density of tissue, so that it changes contrast and not darkness.
     typical = 0.6
     density = np.maximum(density / typical, 1e-4) ** np.float32(
@@ -80,7 +92,7 @@ def restain(rgb: np.ndarray, rng: np.random.Generator, strength: float) -> np.nd
 
 
 def degrade(rgb: np.ndarray, rng: np.random.Generator, probability: float) -> np.ndarray:
-    """Apply each of blur, halved resolution, sharpening, noise and JPEG with `probability`."""
+    """Apply each of blur, halved resolution, sharpening, noise and compression with `probability`."""
     blur, halve, sharpen, noise, compress = rng.random(5) < probability
     size = rgb.shape[1::-1]
     if blur:
@@ -95,13 +107,14 @@ def degrade(rgb: np.ndarray, rng: np.random.Generator, probability: float) -> np
         grain = rng.standard_normal(rgb.shape, np.float32) * np.float32(rng.uniform(1, 7))
         rgb = np.clip(rgb + grain + 0.5, 0, 255).astype(np.uint8)
     if compress:
-        rgb = through_jpeg(rgb, int(rng.integers(30, 90)))
+        rgb = through_codec(rgb, int(rng.integers(30, 90)), webp=rng.random() < 0.3)
     return rgb
 
 
-def through_jpeg(rgb: np.ndarray, quality: int) -> np.ndarray:
-    """(H, W, 3) uint8 as it comes back from a JPEG file."""
-    encoded = cv2.imencode(".jpg", rgb[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, quality])[1]
+def through_codec(rgb: np.ndarray, quality: int, *, webp: bool = False) -> np.ndarray:
+    """(H, W, 3) uint8 as it comes back from a JPEG or WebP file."""
+    suffix, option = (".webp", cv2.IMWRITE_WEBP_QUALITY) if webp else (".jpg", cv2.IMWRITE_JPEG_QUALITY)
+    encoded = cv2.imencode(suffix, rgb[..., ::-1], [option, quality])[1]
     return np.asarray(cv2.imdecode(encoded, cv2.IMREAD_COLOR_RGB))
 
 

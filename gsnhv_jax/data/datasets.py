@@ -1,7 +1,6 @@
 """Turns a folder of images and labels into a data set, and splits off validation images."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import compress
 from pathlib import Path
@@ -11,11 +10,11 @@ import numpy as np
 from gsnhv_jax.classes import class_mapping, distinct_classes, merged_classes
 from gsnhv_jax.data.pairing import pair_images, patients, unique_names
 from gsnhv_jax.data.pannuke import load_pannuke
-from gsnhv_jax.data.parts import LabelledWindow, find_parts, whole_image
+from gsnhv_jax.data.parts import LabelledWindow, Scale, find_parts, whole_image
 from gsnhv_jax.data.public import NOMINAL_MPP, name_codes, recognise
 from gsnhv_jax.data.samples import Dataset, LabelledImage, Sample
 from gsnhv_jax.errors import InputError
-from gsnhv_jax.formats.labels import compact_ids
+from gsnhv_jax.formats.annotations import Points
 from gsnhv_jax.progress import Progress
 from gsnhv_jax.slides.base import check_mpp
 
@@ -28,6 +27,7 @@ def load_dataset(
     path: str | Path,
     *,
     mpp: float | None = None,
+    default_mpp: float | None = None,
     classes: str = "paper",
     progress: Progress | None = None,
 ) -> Dataset:
@@ -36,6 +36,7 @@ def load_dataset(
     Args:
         path: a folder in any layout that docs/training.md lists, or a TFDS name such as "tfds:consep".
         mpp: µm per pixel. Needed unless the files state it or are a public set that is recognised.
+        default_mpp: the scale of the images that have none by any of those ways.
         classes: how CoNSeP's seven classes are merged: "paper", "hovernet" or "all".
         progress: called with a description, the label files read and their number.
     """
@@ -49,7 +50,7 @@ def load_dataset(
         except ImportError as error:
             raise InputError(f"{path} needs the tfds extra ({error}). Install gsnhv-jax[tfds].") from None
         return load_tfds(str(path).removeprefix(TFDS_PREFIX), mpp, scheme)
-    return load_pannuke(root, mpp) or _load_pairs(root, mpp, scheme, progress)
+    return load_pannuke(root, mpp) or _load_pairs(root, Scale(mpp, default_mpp), scheme, progress)
 
 
 def split_validation(
@@ -76,25 +77,28 @@ def split_validation(
     return list(compress(samples, ~chosen)), list(compress(samples, chosen))
 
 
-def _load_pairs(root: Path, mpp: float | None, scheme: tuple[str, ...], progress: Progress | None) -> Dataset:
+def _load_pairs(root: Path, scale: Scale, scheme: tuple[str, ...], progress: Progress | None) -> Dataset:
     pairs, unpaired = pair_images(root)
     if not pairs:
         found = ", ".join(str(file.relative_to(root)) for file in unpaired[:1] + unpaired[1:][-1:])
         raise InputError(
             f"{root} holds no image with labels of the same name (it has {found or 'no such files'}). "
-            "Put a.geojson, a.xml, a.mat or a_mask.png beside a.png, or use folders images/ and labels/."
+            "Put a.geojson, a.xml, a.mat, a.csv or a_mask.png beside a.png, or use images/ and labels/."
         )
     public = recognise([labels.path for _, labels in pairs])
     images = [image for image, _ in pairs]
     names = unique_names(images)
     if public:
-        parts = [[whole_image(image.path, labels.path, mpp or NOMINAL_MPP)] for image, labels in pairs]
+        parts = [
+            [whole_image(image.path, labels.path, Scale(scale.given or NOMINAL_MPP))]
+            for image, labels in pairs
+        ]
         class_names = scheme if public.coded_classes else ()
-        notes = [] if mpp else [f"Recognised as {public.name}, and read at {NOMINAL_MPP} µm/px."]
+        notes = [] if scale.given else [f"Recognised as {public.name}, and read at {NOMINAL_MPP} µm/px."]
     else:
         parts, class_names, notes = [], (), []
         for name, (image, labels) in zip(names, pairs, strict=True):
-            its_parts, its_classes, its_notes = find_parts(image.path, labels.path, mpp)
+            its_parts, its_classes, its_notes = find_parts(image.path, labels.path, scale)
             parts.append(its_parts)
             notes += [f"{name}: {note}" for note in its_notes]
             class_names = distinct_classes((*class_names, *its_classes))
@@ -109,7 +113,7 @@ def _load_pairs(root: Path, mpp: float | None, scheme: tuple[str, ...], progress
     for name, image, patient, its_parts in zip(names, images, patients(images), parts, strict=True):
         for part in its_parts:
             load = partial(_load, part, public.coded_classes if public else (), class_names)
-            place = f" at {part.window.x}, {part.window.y}" if part.window else ""
+            place = f" at {part.window.left}, {part.window.top}" if part.window else ""
             dataset.add(Sample(name + place, patient or name, load), image.split)
     return dataset
 
@@ -117,6 +121,8 @@ def _load_pairs(root: Path, mpp: float | None, scheme: tuple[str, ...], progress
 def _load(part: LabelledWindow, coded_classes: Sequence[str], class_names: Sequence[str]) -> LabelledImage:
     rgb, truth, mpp = part.read()
     types = class_mapping(name_codes(truth.classes.tolist(), coded_classes), class_names)
+    if isinstance(truth, Points):
+        return LabelledImage.of_points(rgb, truth.xy, types, None, mpp)
     return LabelledImage(rgb, truth.ids, types, truth.valid, mpp, truth.notes)
 
 
@@ -130,9 +136,7 @@ def _cut_in_two(sample: Sample, fraction: float) -> tuple[list[Sample], list[Sam
         return [sample], []
 
     def strip(side: str, rows: slice) -> list[Sample]:
-        labels, kept = compact_ids(image.labels[rows])
-        valid = None if image.valid is None else image.valid[rows]
-        part = replace(image, rgb=image.rgb[rows], labels=labels, types=image.types[kept - 1], valid=valid)
+        part = image.window(rows, slice(None))
         return [Sample(f"{sample.name} ({side})", sample.group, lambda: part)]
 
     return strip("top", slice(cut)), strip("bottom", slice(cut, None))

@@ -6,7 +6,7 @@ from functools import partial
 import cv2
 import numpy as np
 
-from gsnhv_jax.data.augment import through_jpeg
+from gsnhv_jax.data.augment import through_codec
 
 MPP_AT_20X = 0.5
 
@@ -30,7 +30,7 @@ def blur(rgb: np.ndarray, mpp: float, *, sigma: float) -> tuple[np.ndarray, floa
 
 def jpeg(rgb: np.ndarray, mpp: float, *, quality: int) -> tuple[np.ndarray, float]:
     """A round trip through JPEG."""
-    return through_jpeg(rgb, quality), mpp
+    return through_codec(rgb, quality), mpp
 
 
 # Each takes (H, W, 3) uint8 RGB with its µm/px, and returns the same.

@@ -15,7 +15,7 @@ from gsnhv_jax.slides.images import IMAGE_SUFFIXES, visible_files
 from gsnhv_jax.slides.open import SLIDE_SUFFIXES, is_picture
 
 # Where an image has several label files, the first of these wins: the earlier ones can carry classes.
-LABEL_SUFFIXES = (".geojson", ".geojson.gz", ".xml", *ARRAY_SUFFIXES, ".json")
+LABEL_SUFFIXES = (".geojson", ".geojson.gz", ".xml", *ARRAY_SUFFIXES, ".json", ".csv")
 
 _IMAGE_WORDS = {"image", "img", "slide", "tile", "rgb"}
 _LABEL_WORDS = {"label", "mask", "gt", "annotation", "truth", "inst", "instance", "seg", "segmentation"}
@@ -54,7 +54,17 @@ class NamedFile:
 def pair_images(root: Path) -> tuple[list[tuple[NamedFile, NamedFile]], list[Path]]:
     """Return the (image, labels) pairs under `root`, and the files left without a partner."""
     files = _named_files(root)
-    return _pair([file for file in files if not file.is_labels], [file for file in files if file.is_labels])
+    images, labels = ([file for file in files if file.is_labels == side] for side in (False, True))
+    # A table may hold anything, such as measurements, so it labels only an image that has nothing else.
+    tables = [file for file in labels if _is_table(file)]
+    pairs, unpaired = _pair(images, [file for file in labels if not _is_table(file)])
+    left = set(unpaired)
+    pointed = _match([file for file in images if file.path in left], tables)
+    taken = {file.path for pair in pointed for file in pair}
+    unpaired += [file.path for file in tables] if pointed else []
+    return sorted(pairs + pointed, key=lambda pair: pair[0].path), [
+        path for path in unpaired if path not in taken
+    ]
 
 
 def pair_stacks(root: Path) -> tuple[list[tuple[NamedFile, NamedFile]], list[Path]]:
@@ -68,7 +78,7 @@ def pair_label_folders(truth: Path, predicted: Path) -> tuple[list[tuple[NamedFi
     sides = []
     for root in (truth, predicted):
         files = _named_files(root)
-        labels = [file for file in files if file.is_labels]
+        labels = [file for file in files if file.is_labels and not _is_table(file)]
         # Colour-coded labels look like images, and are what a folder with nothing else must hold.
         lossless = [file for file in files if file.path.suffix.lower() in RASTER_SUFFIXES]
         sides.append(
@@ -149,6 +159,10 @@ def _describe(path: Path, stem: str, folders: Sequence[str]) -> NamedFile | None
     else:
         is_labels = not is_picture(path)
     return NamedFile(path, stem, "/".join((*folders, stem)), tuple(kept), split, is_labels)
+
+
+def _is_table(file: NamedFile) -> bool:
+    return file.path.suffix.lower() == ".csv"
 
 
 def _stem(name: str) -> str:

@@ -1,4 +1,4 @@
-"""Reads an image with its label file, cutting a slide into windows around its annotated regions."""
+"""Reads an image with its label file, cutting a slide into windows around what was annotated."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -6,17 +6,19 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise, product
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import shapely
 
 from gsnhv_jax.errors import InputError
+from gsnhv_jax.formats.annotations import Points, origin_of, read_annotations, read_points
+from gsnhv_jax.formats.drawing import Drawing, sort_shapes
 from gsnhv_jax.formats.labels import ARRAY_SUFFIXES, Labels, read_label_array
+from gsnhv_jax.formats.points import read_point_table
+from gsnhv_jax.geometry.boxes import Box
 from gsnhv_jax.slides.base import MAX_MPP, Slide, check_mpp
 from gsnhv_jax.slides.open import SLIDE_SUFFIXES, open_slide
-
-if TYPE_CHECKING:
-    from gsnhv_jax.formats.drawing import Drawing
 
 WINDOW_SIDE = 1024
 _GRID = 32  # Windows start on the network's stride, so that it sees them as it does the whole picture.
@@ -25,39 +27,36 @@ CONTEXT_UM = 16.0  # Tissue kept around a region, for the network to look at.
 LARGEST_WHOLE_IMAGE = 5000**2
 
 
-class Window(NamedTuple):
-    """A box in level-0 pixels."""
+class Scale(NamedTuple):
+    """µm per pixel: `given` wins over what the files state, and `default` serves where they state none."""
 
-    x: int
-    y: int
-    width: int
-    height: int
+    given: float | None = None
+    default: float | None = None
 
 
 @dataclass(frozen=True)
 class LabelledWindow:
     """An image, or a window of one. `read` gives its RGB pixels, its nuclei and its µm per pixel."""
 
-    window: Window | None
-    read: Callable[[], tuple[np.ndarray, Labels, float]]
+    window: Box | None
+    read: Callable[[], tuple[np.ndarray, Labels | Points, float]]
 
 
-def find_parts(
-    image: Path, labels: Path, mpp: float | None
-) -> tuple[list[LabelledWindow], set[str], list[str]]:
+def find_parts(image: Path, labels: Path, scale: Scale) -> tuple[list[LabelledWindow], set[str], list[str]]:
     """Return the parts of an image to learn from, the classes that occur in them, and what was left out."""
     if labels.suffix.lower() in ARRAY_SUFFIXES:
-        return [whole_image(image, labels, mpp)], set(read_label_array(labels).classes), []
-
-    import shapely
-
-    from gsnhv_jax.formats.annotations import origin_of, read_annotations
-    from gsnhv_jax.formats.drawing import sort_shapes
+        return [whole_image(image, labels, scale)], set(read_label_array(labels).classes), []
+    if labels.suffix.lower() == ".csv":
+        table = read_point_table(labels)
+        with _open(image, scale) as (slide, mpp):
+            return _point_parts(image, labels, Points(table.xy, table.classes), slide, mpp)
 
     drawn = read_annotations(labels)
-    with _open(image, mpp, drawn.mpp) as (slide, mpp):
-        frame = Window(0, 0, slide.width, slide.height)
-        drawing = sort_shapes(drawn, mpp, origin_of(labels, slide.offset))
+    with _open(image, scale, drawn.mpp) as (slide, mpp):
+        frame, origin = Box(0, 0, slide.width, slide.height), origin_of(labels, slide.offset)
+        drawing = sort_shapes(drawn, mpp, origin)
+        if not len(drawing.classes) and len((points := read_points(labels)).xy):
+            return _point_parts(image, labels, points._replace(xy=points.xy + origin), slide, mpp)
     if drawing.annotated is None and (
         image.suffix.lower() in SLIDE_SUFFIXES or frame.width * frame.height > LARGEST_WHOLE_IMAGE
     ):
@@ -65,14 +64,11 @@ def find_parts(
             f"{labels} marks no region on its slide, so undrawn nuclei would be learnt as background. "
             "Draw a rectangle around each area in which all nuclei are outlined, and export it too."
         )
-    windows = _windows(drawing, frame, mpp)
+    windows = _windows(drawing.annotated, frame, mpp)
     within = drawing.nuclei.query(shapely.box(*frame), "intersects")
     outside = len(drawing.classes) - len(within)
     if not windows or outside > len(within):
-        raise InputError(
-            f"{labels} lies mostly outside the {frame.width} × {frame.height} pixels of {image.name}. "
-            "Export the annotations from that very image, in pixels."
-        )
+        raise _off_the_image(image, labels, frame)
     notes = [*drawing.notes, *([f"outlines outside the image, left out: {outside}"] if outside else [])]
     parts = [
         LabelledWindow(
@@ -83,21 +79,53 @@ def find_parts(
     return parts, set(drawing.classes[within]), notes
 
 
-def whole_image(image: Path, labels: Path, mpp: float | None) -> LabelledWindow:
+def _point_parts(
+    image: Path, labels: Path, points: Points, slide: Slide, mpp: float
+) -> tuple[list[LabelledWindow], set[str], list[str]]:
+    """Unmarked nuclei are not learnt as background, so points need no regions, even on a slide."""
+    frame = Box(0, 0, slide.width, slide.height)
+    # A click on the very edge is rounded onto it.
+    within = ((points.xy > -1) & (points.xy <= frame[2:])).all(axis=1)
+    if within.sum() < (outside := (~within).sum()):
+        raise _off_the_image(image, labels, frame)
+    points = Points(points.xy[within].clip(0, np.subtract(frame[2:], 0.5)), points.classes[within])
+    windows = [frame]
+    if frame.width * frame.height > LARGEST_WHOLE_IMAGE:
+        cells = np.unique(points.xy // _GRID, axis=0) * _GRID
+        windows = _windows(shapely.union_all(shapely.box(*cells.T, *(cells + _GRID).T)), frame, mpp)
+    parts = [
+        LabelledWindow(
+            window if len(windows) > 1 else None, partial(_read_points, image, points, window, mpp)
+        )
+        for window in windows
+    ]
+    return parts, set(points.classes), [f"points outside the image, left out: {outside}"] if outside else []
+
+
+def _off_the_image(image: Path, labels: Path, frame: Box) -> InputError:
+    return InputError(
+        f"{labels} lies mostly outside the {frame.width} × {frame.height} pixels of {image.name}. "
+        "Export the annotations from that very image, in pixels."
+    )
+
+
+def whole_image(image: Path, labels: Path, scale: Scale) -> LabelledWindow:
     """An image with an array of labels, neither of which is opened yet."""
-    return LabelledWindow(None, partial(_read_whole, image, labels, mpp))
+    return LabelledWindow(None, partial(_read_whole, image, labels, scale))
 
 
 @contextmanager
-def _open(image: Path, given: float | None, annotated: float | None = None) -> Iterator[tuple[Slide, float]]:
+def _open(image: Path, scale: Scale, annotated: float | None = None) -> Iterator[tuple[Slide, float]]:
     """The image and its µm per pixel: as given, else as it states, else as its annotations do."""
-    with open_slide(image, given or MAX_MPP) as slide:  # Any scale opens it; `stated_mpp` is the file's own.
-        yield slide, check_mpp(given or slide.stated_mpp or annotated, str(image), "data.mpp")
+    # Any scale opens it; `stated_mpp` is the file's own.
+    with open_slide(image, scale.given or MAX_MPP) as slide:
+        mpp = scale.given or slide.stated_mpp or annotated or scale.default
+        yield slide, check_mpp(mpp, str(image), "data.mpp")
 
 
-def _read_whole(image: Path, labels: Path, given: float | None) -> tuple[np.ndarray, Labels, float]:
+def _read_whole(image: Path, labels: Path, scale: Scale) -> tuple[np.ndarray, Labels, float]:
     truth = read_label_array(labels)
-    with _open(image, given) as (slide, mpp):
+    with _open(image, scale) as (slide, mpp):
         height, width = truth.ids.shape
         if (width, height) != (slide.width, slide.height):
             raise InputError(
@@ -107,19 +135,24 @@ def _read_whole(image: Path, labels: Path, given: float | None) -> tuple[np.ndar
         return slide.read(0, 0, width, height), truth, mpp
 
 
-def _read_window(
-    image: Path, drawing: "Drawing", window: Window, mpp: float
-) -> tuple[np.ndarray, Labels, float]:
+def _read_window(image: Path, drawing: Drawing, window: Box, mpp: float) -> tuple[np.ndarray, Labels, float]:
+    return _pixels(image, window, mpp), drawing.labels(*window[:2], window.width, window.height), mpp
+
+
+def _read_points(image: Path, points: Points, window: Box, mpp: float) -> tuple[np.ndarray, Points, float]:
+    inside = ((points.xy >= window[:2]) & (points.xy < window[2:])).all(axis=1)
+    return _pixels(image, window, mpp), Points(points.xy[inside] - window[:2], points.classes[inside]), mpp
+
+
+def _pixels(image: Path, window: Box, mpp: float) -> np.ndarray:
     with open_slide(image, mpp) as slide:
-        return slide.read(*window).copy(), drawing.labels(*window), mpp
+        return slide.read(*window[:2], window.width, window.height).copy()
 
 
-def _windows(drawing: "Drawing", frame: Window, mpp: float) -> list[Window]:
-    """Boxes that do not overlap and together hold every annotated pixel of the image."""
-    import shapely
-
+def _windows(annotated: shapely.Geometry | None, frame: Box, mpp: float) -> list[Box]:
+    """Boxes that do not overlap and together hold every annotated pixel of the image. None is all of it."""
     whole = shapely.box(*frame)
-    area = whole if drawing.annotated is None else drawing.annotated.intersection(whole)
+    area = whole if annotated is None else annotated.intersection(whole)
     if area.area == 0:
         return []
     extents = shapely.bounds(shapely.get_parts(area)) + np.array([-1, -1, 1, 1]) * CONTEXT_UM / mpp
@@ -132,7 +165,7 @@ def _windows(drawing: "Drawing", frame: Window, mpp: float) -> list[Window]:
         across, down = (_even_cuts(bounds[axis], bounds[axis + 2]) for axis in (0, 1))
         for (top, bottom), (left, right) in product(pairwise(down), pairwise(across)):
             if shapely.box(left, top, right, bottom).intersection(area).area >= 1:
-                windows.append(Window(left, top, right - left, bottom - top))
+                windows.append(Box(left, top, right, bottom))
     return windows
 
 

@@ -2,7 +2,6 @@
 
 import zlib
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 import cv2
@@ -11,6 +10,7 @@ import numpy as np
 from gsnhv_jax.classes import UNKNOWN_TYPE
 from gsnhv_jax.data.augment import AugmentConfig, degrade, random_blank, random_linear_map, restain, warp
 from gsnhv_jax.data.samples import Sample
+from gsnhv_jax.threads import ordered_map
 
 MARGIN = 32
 """Pixels of labels kept around a patch, so that a nucleus on its edge gets targets from its whole shape."""
@@ -28,12 +28,16 @@ class Patch(NamedTuple):
         labels: (S + 2 * MARGIN, S + 2 * MARGIN) int32, with the source image's ids.
         types: The class of each of those ids, from 0 for background; -1 where unknown.
         valid: (S, S) bool, the pixels whose labels are known.
+        unsplit: Whether each id may be several nuclei or part of one; None if no id is.
+        restained: The same pixels as `rgb` with other changes of stain and focus, if they were asked for.
     """
 
     rgb: np.ndarray
     labels: np.ndarray
     types: np.ndarray
     valid: np.ndarray
+    unsplit: np.ndarray | None = None
+    restained: np.ndarray | None = None
 
 
 class _Source(NamedTuple):
@@ -43,6 +47,8 @@ class _Source(NamedTuple):
     anchors: np.ndarray  # (N, 2) x, y of a pixel of each nucleus.
     places: np.ndarray  # (M, 2) x, y of a coarse grid of annotated pixels.
     scale: float  # Its pixels in one of the model's.
+    unsplit: np.ndarray | None
+    checked: tuple[np.ndarray, ...]  # What people made, which a resumed run must find unchanged.
 
 
 class PatchSampler:
@@ -53,21 +59,32 @@ class PatchSampler:
     """
 
     def __init__(
-        self, sets: Sequence[tuple[Sequence[Sample], float]], *, side: int, mpp: float, config: AugmentConfig
+        self,
+        sets: Sequence[tuple[Sequence[Sample], float]],
+        *,
+        side: int,
+        mpp: float,
+        config: AugmentConfig,
+        twice: bool = False,
     ) -> None:
-        """`sets` are lists of samples, each with its weight in the mix; `mpp` is the model's µm per pixel."""
+        """`sets` are lists of samples, each with its weight in the mix; `mpp` is the model's µm per pixel.
+
+        With `twice`, each patch is also `restained`.
+        """
+        self._twice = twice
         self._samples = [sample for samples, _ in sets for sample in samples]
         self._side, self._mpp, self._config = side, mpp, config
 
-        areas, types, largest, self.fingerprint = [], [], 1, 0
-        for index in range(len(self._samples)):
-            source = self._load(index)
+        areas, types, self.fingerprint = [], [], 0
+        self._kept: dict[int, _Source] = {}
+        room = _CACHE_BYTES
+        for index, source in enumerate(ordered_map(self._load, range(len(self._samples)))):
             areas.append(len(source.places) / source.scale**2)
             types.append(source.types[1:])
-            largest = max(largest, source.rgb.nbytes + source.labels.nbytes)
-            for array in (source.rgb, source.labels, source.types):
+            for array in source.checked:
                 self.fingerprint = zlib.crc32(array.tobytes(), self.fingerprint)
-        self._source = lru_cache(max(_CACHE_BYTES // largest, 1))(self._load)
+            if (room := room - source.rgb.nbytes - source.labels.nbytes) >= 0:
+                self._kept[index] = source
 
         known = np.concatenate(types)
         # Indexed by type, where -1 takes the last place. The root keeps a very rare class from taking over.
@@ -100,15 +117,18 @@ class PatchSampler:
         places = np.argwhere(labels[::8, ::8] >= 0)[:, ::-1] * 8
         anchors = np.resize(places, (len(image.types) + 1, 2))  # For nuclei with no annotated pixel.
         anchors[labels[rows, columns].astype(np.intp)] = np.column_stack([columns, rows])
-        return _Source(rgb, labels, np.append([UNKNOWN_TYPE], image.types), anchors[1:], places, scale)
+        types = np.append([UNKNOWN_TYPE], image.types)
+        unsplit = None if image.unsplit is None else np.append(False, image.unsplit)
+        # Outlines made from points may differ by a pixel on another machine.
+        checked = (rgb, labels, types) if image.points is None else (rgb, image.points)
+        return _Source(rgb, labels, types, anchors[1:], places, scale, unsplit, checked)
 
     def draw(self, rng: np.random.Generator) -> Patch:
         """A patch that depends on `rng` alone."""
         side, config = self._side, self._config
         on_nucleus = rng.random() < _ON_A_NUCLEUS and self._by_nuclei.any()
-        source = self._source(
-            int(rng.choice(len(self._samples), p=self._by_nuclei if on_nucleus else self._by_area))
-        )
+        index = int(rng.choice(len(self._samples), p=self._by_nuclei if on_nucleus else self._by_area))
+        source = self._kept.get(index) or self._load(index)
         reach = side * source.scale / 2
         if on_nucleus:
             chances = self._rarity[source.types[1:]]
@@ -125,8 +145,11 @@ class PatchSampler:
             np.int32
         )
         inner = labels[MARGIN:-MARGIN, MARGIN:-MARGIN]
-        rgb = restain(rgb, rng, config.stain)
+        views = [restain(rgb, rng, config.stain) for _ in range(1 + self._twice)]
         if rng.random() < config.blank:
             region, colour = random_blank(rng, side)
-            rgb[region], inner[region] = colour, 0
-        return Patch(degrade(rgb, rng, config.degrade), np.maximum(labels, 0), source.types, inner >= 0)
+            inner[region] = 0
+            for view in views:
+                view[region] = colour
+        rgb, *others = (degrade(view, rng, config.degrade) for view in views)
+        return Patch(rgb, np.maximum(labels, 0), source.types, inner >= 0, source.unsplit, *others)

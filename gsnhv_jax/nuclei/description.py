@@ -26,6 +26,7 @@ class NucleiDescription:
         halo: Pixels of context that a prediction needs; pixels further away have a small effect.
         watershed: Thresholds of the post-processing.
         training: How it was trained, for the record.
+        terms: What limits its use, such as non-commercial training data; empty if nothing does.
     """
 
     architecture: Architecture | None
@@ -36,6 +37,7 @@ class NucleiDescription:
     halo: int = 64
     watershed: WatershedConfig = field(default_factory=WatershedConfig)
     training: dict[str, Any] = field(default_factory=dict)
+    terms: str = ""
 
     def module(self) -> GSNHVNet:
         """The Linen module that the variables belong to."""

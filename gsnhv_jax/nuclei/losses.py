@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
-import optax
+import numpy as np
 
 from gsnhv_jax.models import NucleiMaps
 
@@ -26,6 +26,8 @@ class LossConfig:
         core_bce: Cross-entropy of the core map, where the network has one.
         contact: Extra weight in the cross-entropies of nucleus and core where two nuclei touch.
         type_stride: The type terms look at one pixel in this many along each axis.
+        consistency: Above 0, each patch is seen twice, shifted, turned and stained apart, and this weighs
+            the squared difference between the two predictions. A step then costs twice as much.
     """
 
     nucleus_bce: float = 1.0
@@ -37,6 +39,7 @@ class LossConfig:
     core_bce: float = 3.0
     contact: float = 2.0
     type_stride: int = 4
+    consistency: float = 0.0
 
 
 def masked_mean(values: Array, mask: Array) -> Array:
@@ -67,28 +70,36 @@ def gradient_error(hv: Array, true_hv: Array, mask: Array) -> Array:
 
 
 def joint_loss(
-    maps: NucleiMaps, batch: dict[str, Array], config: LossConfig
+    maps: NucleiMaps, batch: dict[str, Array], config: LossConfig, allowed: np.ndarray | None = None
 ) -> tuple[Array, dict[str, Array]]:
-    """The weighted sum, and each unweighted term, for a batch of `training_example`s."""
+    """The weighted sum, and each unweighted term, for a batch of `training_example`s.
+
+    The batch's types index the rows of `allowed`, (K, C) bool: the classes that each label allows. Without
+    it they are the classes themselves. Where a label allows several, their summed probability counts.
+    """
+    shaped = batch["shaped"].astype(jnp.float32)
     valid, nucleus = batch["valid"].astype(jnp.float32), batch["nucleus"].astype(jnp.float32)
     emphasis = 1 + config.contact * batch["contact"].astype(jnp.float32)
     terms = {
         "nucleus_bce": masked_mean(emphasis * binary_cross_entropy(maps.nucleus, nucleus), valid),
         "nucleus_dice": dice_loss(jax.nn.sigmoid(maps.nucleus), nucleus, valid),
-        "hv_mse": sum(masked_mean(jnp.square(maps.hv[..., i] - batch["hv"][..., i]), valid) for i in (0, 1))
+        "hv_mse": sum(masked_mean(jnp.square(maps.hv[..., i] - batch["hv"][..., i]), shaped) for i in (0, 1))
         / 2,
-        "hv_msge": gradient_error(maps.hv, batch["hv"], nucleus * valid),
+        "hv_msge": gradient_error(maps.hv, batch["hv"], nucleus * shaped),
     }
     if maps.core is not None:
-        terms["core_bce"] = masked_mean(emphasis * binary_cross_entropy(maps.core, batch["core"]), valid)
+        terms["core_bce"] = masked_mean(emphasis * binary_cross_entropy(maps.core, batch["core"]), shaped)
     if maps.types is not None:
         sampled = (slice(None), *(slice(config.type_stride // 2, None, config.type_stride),) * 2)
         logits, types = maps.types[sampled], batch["types"][sampled]
         known = (types >= 0).astype(jnp.float32) * valid[sampled]
-        truth = jax.nn.one_hot(types, logits.shape[-1])
+        table = np.eye(logits.shape[-1], dtype=bool) if allowed is None else allowed
+        truth = jnp.asarray(table, jnp.float32)[jnp.maximum(types, 0)]
+        surprise = jax.nn.logsumexp(logits, -1) - jax.nn.logsumexp(jnp.where(truth > 0, logits, -1e9), -1)
         # Averaged over all pixels, as if background were a class that costs nothing: a batch with a single
         # typed nucleus then weighs no more than that nucleus should.
-        terms["type_bce"] = masked_mean(optax.softmax_cross_entropy(logits, truth) * known, valid[sampled])
+        terms["type_bce"] = masked_mean(surprise * known, valid[sampled])
+        known *= truth.sum(-1) == 1
         by_class = jax.vmap(dice_loss, (-1, -1, None))(jax.nn.softmax(logits), truth, known)
         # An absent class's Dice loss jumps from 1 to 0 within ε of certainty, so it is left out.
         terms["type_dice"] = masked_mean(by_class, (truth * known[..., None]).max((0, 1, 2)))

@@ -34,7 +34,7 @@ class ImageScore:
     """One image's result.
 
     Attributes:
-        segmentation: a value for each of `SEGMENTATION_METRICS`.
+        segmentation: a value for each of `SEGMENTATION_METRICS`. Empty where the truth is points.
         type_pairs: (K, 2) true and predicted type of each pair of nuclei and of each nucleus left unpaired,
             whose other side holds `NO_PARTNER`.
         typed: whether the truth of this image says anything about classes.
@@ -81,16 +81,23 @@ def score_image(
             and the others are cut at their edge.
     """
     _check_labels(true_labels, predicted_labels)
-    true, true_classes = _scored_nuclei(true_labels, true_types, valid)
-    predicted, predicted_classes = _scored_nuclei(predicted_labels, predicted_types, valid)
-    rows, columns = _pair_centroids(_centroids(true), _centroids(predicted), PAIRING_RADIUS_UM / mpp)
-    partners = np.full(len(true_classes), NO_PARTNER)
-    partners[rows] = predicted_classes[columns]
-    extra = np.delete(predicted_classes, columns)
-    type_pairs = np.stack([np.r_[true_classes, np.full(len(extra), NO_PARTNER)], np.r_[partners, extra]], 1)
+    true, true_classes = scored_nuclei(true_labels, true_types, valid)
+    predicted, predicted_classes = scored_nuclei(predicted_labels, predicted_types, valid)
+    rows, columns = _pair_centroids(centroids_of(true), centroids_of(predicted), PAIRING_RADIUS_UM / mpp)
+    type_pairs = type_pairs_of(true_classes, predicted_classes, rows, columns)
     unclassified = len(true_classes) > 0 and bool((true_classes == UNKNOWN_TYPE).all())
     typed = true_types is not None and predicted_types is not None and not unclassified
     return ImageScore(_segmentation_scores(_overlaps(true, predicted)), type_pairs, typed)
+
+
+def type_pairs_of(
+    true: np.ndarray, predicted: np.ndarray, rows: np.ndarray, columns: np.ndarray
+) -> np.ndarray:
+    """`ImageScore.type_pairs` from each side's types, and the indices on each side of the pairs."""
+    partners = np.full(len(true), NO_PARTNER)
+    partners[rows] = predicted[columns]
+    extra = np.delete(predicted, columns)
+    return np.stack([np.r_[true, np.full(len(extra), NO_PARTNER)], np.r_[partners, extra]], 1)
 
 
 def summarise(scores: Sequence[ImageScore], class_names: Sequence[str] = ()) -> dict[str, Any]:
@@ -151,7 +158,7 @@ def _check_labels(true: np.ndarray, predicted: np.ndarray) -> None:
         raise InputError("Labels must be 0 for background and positive for nuclei, but some are negative.")
 
 
-def _scored_nuclei(
+def scored_nuclei(
     labels: np.ndarray, types: np.ndarray | None, valid: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Labels 1..N and (N,) types of the nuclei that lie mostly on valid pixels."""
@@ -242,7 +249,8 @@ def _solve_matching(rows: np.ndarray, columns: np.ndarray, gains: np.ndarray) ->
     return np.flatnonzero(partner[rows] == columns)
 
 
-def _centroids(labels: np.ndarray) -> np.ndarray:
+def centroids_of(labels: np.ndarray) -> np.ndarray:
+    """(N, 2) mean column and row of the nuclei 1..N."""
     rows, columns = np.nonzero(labels)
     ids = labels[rows, columns] - 1
     return np.stack([np.bincount(ids, columns), np.bincount(ids, rows)], 1) / np.bincount(ids)[:, None]
@@ -255,6 +263,11 @@ def _pair_centroids(true: np.ndarray, predicted: np.ndarray, radius: float) -> t
         rows, columns = linear_sum_assignment(distances)
         near = distances[rows, columns] <= radius
         return rows[near], columns[near]
+    return pair_nearby(true, predicted, radius)
+
+
+def pair_nearby(true: np.ndarray, predicted: np.ndarray, radius: float) -> tuple[np.ndarray, np.ndarray]:
+    """Indices of the best pairs of (N, 2) and (M, 2) points, among those at most `radius` apart."""
     near = KDTree(true).sparse_distance_matrix(KDTree(predicted), radius, output_type="ndarray")
     chosen = near[_best_matching(near["i"], near["j"], 2 - near["v"] / radius)] if len(near) else near
     return chosen["i"], chosen["j"]

@@ -4,34 +4,15 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gsnhv_jax.data.augment import AugmentConfig
+from gsnhv_jax.data.mixture import DataConfig, NucleiSetConfig
 from gsnhv_jax.errors import InputError
 from gsnhv_jax.models import Architecture
 from gsnhv_jax.nuclei.losses import LossConfig
 from gsnhv_jax.nuclei.postprocess import WatershedConfig
+from gsnhv_jax.slides.base import check_mpp
 from gsnhv_jax.training.config import LoopConfig
 
-
-@dataclass(frozen=True)
-class DataConfig:
-    """Where the labelled images are. A set's own test images are never used.
-
-    Attributes:
-        path: A folder of labelled images, or a name such as tfds:consep. Without one, tissue is generated.
-        mpp: µm per pixel of that folder, where neither its files nor its layout say.
-        classes: For CoNSeP, the paper's three classes, HoVer-Net's four, or all seven. "none" ignores types.
-        validation: Share of the images that is held out to choose the model and its thresholds.
-        extra: More sets to train on. Their classes count where their names match.
-        extra_weight: How much each of those is drawn, where `path` is drawn 1.
-        unseen: Sets used for validation alone, such as another lab's.
-    """
-
-    path: str | None = None
-    mpp: float | None = None
-    classes: Literal["paper", "hovernet", "all", "none"] = "paper"
-    validation: float = 0.15
-    extra: tuple[str, ...] = ()
-    extra_weight: float = 0.25
-    unseen: tuple[str, ...] = ()
+__all__ = ["DataConfig", "NucleiRecipe", "NucleiSetConfig"]
 
 
 @dataclass(frozen=True)
@@ -57,6 +38,8 @@ class NucleiRecipe(LoopConfig):
         augment: The range of augmentation.
         loss: Weights of the loss's terms.
         watershed: The thresholds that tuning starts from.
+        terms: What limits the model's use, such as non-commercial data. It is shown wherever the model is
+            used, and passes to models trained from it.
     """
 
     data: DataConfig = DataConfig()
@@ -74,11 +57,19 @@ class NucleiRecipe(LoopConfig):
     augment: AugmentConfig = AugmentConfig()
     loss: LossConfig = LossConfig()
     watershed: WatershedConfig = WatershedConfig()
+    terms: str = ""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.fade is not None and not 0 <= self.fade[0] < self.fade[1] < 1:
             raise InputError(f"fade must be two rising shares of the steps, below 1, got {self.fade}")
+        check_mpp(self.mpp, "the recipe")
+        shape, limits = self.model, self.watershed
+        sizes = (shape.stem_width, shape.stem_kernel, shape.stem_stride, shape.growth, shape.context)
+        if min(*sizes, *shape.widths, *shape.decoder_widths, shape.expansion, self.loss.type_stride) <= 0:
+            raise InputError("the model's widths, kernels and strides, and loss.type_stride, must be above 0")
+        if not all(0 < share < 1 for share in (limits.nucleus_threshold, limits.marker_threshold)):
+            raise InputError("watershed.nucleus_threshold and marker_threshold must lie between 0 and 1")
         if self.patch < 48 or self.patch % self.model.stride:
             raise InputError(
                 f"patch must be at least 48 and a multiple of {self.model.stride}, got {self.patch}"

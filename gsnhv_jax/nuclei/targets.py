@@ -4,7 +4,6 @@ import cv2
 import numpy as np
 
 from gsnhv_jax.data.patches import MARGIN, Patch
-from gsnhv_jax.nuclei.postprocess import TYPE_STRIDE, TileMaps
 
 _CORE_DEPTH = 6.0  # Pixels from the outline at which the core's ramp reaches 1, in all but small nuclei.
 _CONTACT_REACH = 7  # Side in pixels of the window in which two nuclei count as touching.
@@ -57,16 +56,10 @@ def training_example(patch: Patch) -> dict[str, np.ndarray]:
     return {
         "rgb": patch.rgb,
         "valid": patch.valid,
+        "shaped": patch.valid if patch.unsplit is None else patch.valid & ~patch.unsplit[labels],
         "nucleus": labels > 0,
         "hv": hv_maps(patch.labels)[crop],
         "core": core_map(patch.labels)[crop],
         "contact": contact_map(labels),
         "types": patch.types.astype(np.int16)[labels],
     }
-
-
-def true_maps(labels: np.ndarray) -> TileMaps:
-    """The maps that a perfect network with one class would give for (H, W) labels."""
-    types = np.ones((*labels[::TYPE_STRIDE, ::TYPE_STRIDE].shape, 1), np.float32)
-    horizontal, vertical = np.moveaxis(hv_maps(labels), -1, 0).copy()
-    return TileMaps((labels > 0).astype(np.float32), horizontal, vertical, core_map(labels), types)

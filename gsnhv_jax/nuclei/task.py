@@ -11,20 +11,24 @@ import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
+from gsnhv_jax.classes import allowed_classes
+from gsnhv_jax.data.mixture import Mixture
 from gsnhv_jax.data.patches import Patch
 from gsnhv_jax.layers import FixedNorm, SwitchableNorm
+from gsnhv_jax.nuclei.consistency import disagreement, two_views
 from gsnhv_jax.nuclei.description import NucleiDescription
 from gsnhv_jax.nuclei.losses import joint_loss
 from gsnhv_jax.nuclei.network import NucleiNetwork
 from gsnhv_jax.nuclei.recipe import NucleiRecipe
 from gsnhv_jax.nuclei.targets import training_example
-from gsnhv_jax.nuclei.validation import ValidationSets, mean_pq
+from gsnhv_jax.nuclei.validation import ValidationSets, outline_score
 from gsnhv_jax.training.task import Task, Validation, Variables
 
 _TYPING_WEIGHT = 0.25  # Of the mean F_c in a model's score, beside its PQ.
 # How far from the starting weights to the fine-tuned ones a model lies. On a few images, part of the way
 # outlines new ones better than either end.
 _BLENDS = (1.0, 0.5, 0.25)
+_FEW_IMAGES = 100
 
 
 class Phase(NamedTuple):
@@ -49,7 +53,7 @@ class NucleiTask(Task):
     def __init__(
         self,
         recipe: NucleiRecipe,
-        class_names: tuple[str, ...],
+        data: Mixture,
         draw: Callable[[np.random.Generator], Patch],
         validation: ValidationSets,
         *,
@@ -59,8 +63,11 @@ class NucleiTask(Task):
         """`start` is the model to fine-tune; `module` is a user's own network, in place of GSN-HVNET."""
         self._recipe, self._draw, self._own = recipe, draw, module
         self.validation, self.start = validation, start
+        class_names, self._allowed = data.class_names, data.allowed
+        self._blends = _BLENDS if sum(len(its.train) for its in data.sets) < _FEW_IMAGES else _BLENDS[:1]
         if start:
-            self.description = replace(start.description, class_names=class_names)
+            terms = recipe.terms or start.description.terms
+            self.description = replace(start.description, class_names=class_names, terms=terms)
         else:
             local = module is not None or recipe.norm == "batch" or recipe.fade is not None
             self.description = NucleiDescription(
@@ -71,6 +78,7 @@ class NucleiTask(Task):
                 recipe.patch,
                 recipe.halo,
                 recipe.watershed,
+                terms=recipe.terms,
             )
 
     def network(self, variables: Variables) -> NucleiNetwork:
@@ -112,22 +120,35 @@ class NucleiTask(Task):
         if not self.start:
             return fresh
         variables, earlier = flatten_dict(fresh), flatten_dict(self.start.variables)
-        same_classes = self.start.description.class_names == self.description.class_names
+        before, now = self.start.description.class_names, self.description.class_names
+        # A class starts from the earlier ones that it overlaps, so that the first steps already make sense.
+        related = allowed_classes(now, before).astype(np.float32)
         for path in variables.keys() & earlier.keys():
-            if same_classes or path[1] != "type_head":
+            if before == now or path[1] != "type_head":
                 variables[path] = earlier[path]
+            elif related.any(axis=1).all() and earlier[path].shape[-1] == len(before):
+                variables[path] = earlier[path] @ (related.T / related.sum(axis=1))
         return unflatten_dict(variables)
 
     def example(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        return training_example(self._draw(rng))
+        patch = self._draw(rng)
+        example = training_example(patch)
+        return example if patch.restained is None else two_views(example, patch.restained, rng)
 
     def loss(
         self, variables: Variables, batch: dict[str, jax.Array], step: jax.Array, key: jax.Array, phase: Phase
     ) -> tuple[jax.Array, dict[str, jax.Array], Variables]:
+        config, batch = self._recipe.loss, dict(batch)
+        if (shift := batch.pop("shift", None)) is not None:
+            batch = {name: views.reshape(-1, *views.shape[2:]) for name, views in batch.items()}
         maps, updated = self._module(step, phase).apply(
             variables, batch["rgb"], train=not phase.head_only, mutable=["batch_stats"], rngs={"dropout": key}
         )
-        return *joint_loss(maps, batch, self._recipe.loss), dict(updated)
+        loss, terms = joint_loss(maps, batch, config, self._allowed)
+        if shift is not None:
+            terms["consistency"] = disagreement(maps, shift, config.type_stride)
+            loss += config.consistency * terms["consistency"]
+        return loss, terms, dict(updated)
 
     def kept_outlines(self, variables: Variables) -> bool:
         """Whether these variables outline nuclei exactly as the starting model does."""
@@ -142,7 +163,7 @@ class NucleiTask(Task):
     def _starting_pq(self) -> float:
         if not self.start:
             return 0.0
-        return mean_pq(self.validation.score(self.validation.predict(self.start), self.start.watershed))
+        return outline_score(self.validation.score(self.validation.predict(self.start), self.start.watershed))
 
     def validate(self, variables: Variables, step: int) -> Validation:
         phase = self.phase(step - 1)
@@ -150,7 +171,7 @@ class NucleiTask(Task):
             return Validation(None)  # Until the fade ends, the saved model would not be the one in training.
         if not self.start or phase.head_only:
             return self._judge(variables, phase)
-        results = [self._judge(self._blended(self.start, variables, share), phase) for share in _BLENDS]
+        results = [self._judge(self._blended(self.start, variables, share), phase) for share in self._blends]
         return max(results, key=lambda result: -np.inf if result.score is None else result.score)
 
     def _blended(self, start: NucleiNetwork, variables: Variables, share: float) -> Variables:
@@ -168,15 +189,16 @@ class NucleiTask(Task):
         scalars = {
             f"{name}/{key}": summary[key]
             for name, summary in scores.items()
-            for key in ("pq", "dice", "aji", "f_d")
+            for key in ("pq", "dice", "aji", "f_d", "recall", "balanced_accuracy")
+            if summary.get(key) is not None
         }
         typing = {
             f"{name}/f_c/{kind}": value
             for name, summary in scores.items()
-            for kind, value in summary["f_c"].items()
+            for kind, value in summary.get("f_c", summary.get("f1", {})).items()
             if value is not None
         }
-        pq = mean_pq(scores)
+        pq = outline_score(scores)
         score = pq + _TYPING_WEIGHT * sum(typing.values()) / max(len(typing), 1)
         eligible = phase.head_only or pq >= self._starting_pq
         pictures = self.validation.pictures(maps, network)

@@ -1,20 +1,22 @@
 """Scoring a network on held-out images, and tuning its thresholds there."""
 
 import math
-from collections.abc import Iterator, Sequence
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from itertools import chain, pairwise, product, starmap
 from typing import Any
 
-import cv2
 import numpy as np
 
+from gsnhv_jax.classes import UNKNOWN_TYPE
+from gsnhv_jax.data.merged import without_clumps
 from gsnhv_jax.data.samples import LabelledImage, Sample
-from gsnhv_jax.formats.labels import compact_ids
 from gsnhv_jax.formats.overlay import draw_outlines
 from gsnhv_jax.nuclei.metrics import score_image, summarise
 from gsnhv_jax.nuclei.network import NucleiNetwork
+from gsnhv_jax.nuclei.point_metrics import pair_points, summarise_points
 from gsnhv_jax.nuclei.postprocess import TileMaps, WatershedConfig, class_probabilities, label_nuclei
 from gsnhv_jax.progress import Progress
 
@@ -40,16 +42,15 @@ def _windows(image: LabelledImage, mpp: float) -> Iterator[LabelledImage]:
         for side in image.labels.shape
     ]
     for rows, columns in product(*(starmap(slice, pairwise(edges)) for edges in cuts)):
-        if image.valid is not None and not image.valid[rows, columns].any():
-            continue
-        size = [max(round(side * zoom), 1) for side in image.labels[rows, columns].shape[::-1]]
-        nearest = partial(cv2.resize, dsize=size, interpolation=cv2.INTER_NEAREST_EXACT)
-        labels, former = compact_ids(nearest(image.labels[rows, columns].astype(np.float32)).astype(np.int32))
-        valid = None if image.valid is None else nearest(image.valid[rows, columns].astype(np.uint8)) > 0
-        rgb = cv2.resize(
-            image.rgb[rows, columns], size, interpolation=cv2.INTER_AREA if zoom < 1 else cv2.INTER_LINEAR
-        )
-        yield LabelledImage(rgb, labels, image.types[former - 1], valid, mpp)
+        if image.valid is None or image.valid[rows, columns].any():
+            yield without_clumps(image.window(rows, columns)).at_scale(mpp)
+
+
+def image_maps(network: NucleiNetwork, rgb: np.ndarray) -> TileMaps:
+    """The maps of a small image at the network's scale, in one piece."""
+    height, width = rgb.shape[:2]
+    margins = [(0, -height % 128), (0, -width % 128), (0, 0)]  # Few shapes, few compilations.
+    return network(np.pad(rgb, margins, constant_values=255)).crop(slice(height), slice(width))
 
 
 class ValidationSets:
@@ -57,9 +58,14 @@ class ValidationSets:
 
     Attributes:
         images: By set. A set without a nucleus is left out, since a model that finds nothing would win on it.
+        fingerprint: A checksum of those images and their labels.
     """
 
-    def __init__(self, sets: dict[str, Sequence[Sample]], mpp: float) -> None:
+    def __init__(
+        self, sets: Mapping[str, Sequence[Sample]], mpp: float, allowed: np.ndarray | None = None
+    ) -> None:
+        """`allowed`, (K, C) bool, has the classes that each type allows. Without it a type is a class."""
+        self._allowed = allowed
         self.images: dict[str, list[LabelledImage]] = {}
         for name, samples in sets.items():
             order = np.random.default_rng(0).permutation(len(samples))
@@ -70,35 +76,60 @@ class ValidationSets:
                     break
             if any(len(image.types) for image in images):
                 self.images[name] = images
+        self.fingerprint = 0
+        for image in chain.from_iterable(self.images.values()):
+            for array in (
+                image.rgb,
+                image.labels,
+                image.types,
+                *([] if image.valid is None else [image.valid]),
+            ):
+                self.fingerprint = zlib.crc32(array.tobytes(), self.fingerprint)
 
     def predict(self, network: NucleiNetwork) -> dict[str, list[TileMaps]]:
         """The maps of every image."""
-
-        def maps(rgb: np.ndarray) -> TileMaps:
-            height, width = rgb.shape[:2]
-            margins = [(0, -height % 256), (0, -width % 256), (0, 0)]  # Few shapes, few compilations.
-            return network(np.pad(rgb, margins, constant_values=255)).crop(slice(height), slice(width))
-
-        return {name: [maps(image.rgb) for image in images] for name, images in self.images.items()}
+        return {name: [image_maps(network, image.rgb) for image in its] for name, its in self.images.items()}
 
     def score(
         self, maps: dict[str, list[TileMaps]], watershed: WatershedConfig, class_names: Sequence[str] = ()
     ) -> dict[str, dict[str, Any]]:
-        """Each set's `summarise`d scores. Types are scored only where `class_names` are given."""
+        """The scores of each set in `maps`. Types are scored only where `class_names` are given.
+
+        They are those of `summarise`, or of `summarise_points` for a set that has only points.
+        """
 
         def one(image: LabelledImage, predicted: TileMaps) -> Any:
             labels = label_nuclei(predicted, watershed, image.mpp)
-            types = (
-                (image.types, class_probabilities(predicted, labels).argmax(1))
-                if class_names
-                else (None, None)
-            )
-            return score_image(image.labels, labels, *types, mpp=image.mpp, valid=image.valid)
+            types = class_probabilities(predicted, labels).argmax(1) if class_names else None
+            if image.points is not None:
+                pairs = pair_points(
+                    image.points, labels, image.types, types, mpp=image.mpp, valid=image.valid
+                )
+                return self._decided(pairs)
+            score = score_image(image.labels, labels, image.types, types, mpp=image.mpp, valid=image.valid)
+            return replace(score, type_pairs=self._decided(score.type_pairs))
 
-        return {
-            name: summarise(list(map(one, images, maps[name])), class_names)
-            for name, images in self.images.items()
-        }
+        scores = {}
+        for name, its_maps in maps.items():
+            each = list(map(one, self.images[name], its_maps))
+            outlined = [score for score in each if not isinstance(score, np.ndarray)]
+            scores[name] = (
+                summarise(outlined, class_names)
+                if outlined
+                else summarise_points(np.vstack(each), class_names)
+            )
+        return scores
+
+    def _decided(self, type_pairs: np.ndarray) -> np.ndarray:
+        """A label that allows several classes counts as the predicted one if it can, else as its first."""
+        if self._allowed is None or not self._allowed.size:
+            return type_pairs
+        true, predicted = type_pairs.T
+        allowed = self._allowed[true.clip(0)]
+        right = allowed[np.arange(len(true)), predicted.clip(0)] & (predicted >= 0)
+        return np.column_stack(
+            [np.where(true < 0, true, np.where(right, predicted, allowed.argmax(1))), predicted]
+        )
 
     def pictures(self, maps: dict[str, list[TileMaps]], network: NucleiNetwork) -> dict[str, np.ndarray]:
         """For each set, the truth beside the prediction in the corner of one image."""
@@ -106,14 +137,23 @@ class ValidationSets:
         for name, (image, *_) in self.images.items():
             labels = label_nuclei(maps[name][0], network.watershed, image.mpp)
             types = class_probabilities(maps[name][0], labels).argmax(1)
-            true = draw_outlines(image.rgb, image.labels, image.types, network.class_names)
+            single = np.where(image.types < len(network.class_names), image.types, UNKNOWN_TYPE)
+            true = draw_outlines(image.rgb, image.labels, single, network.class_names)
             predicted = draw_outlines(image.rgb, labels, types, network.class_names)
             pictures[name] = np.hstack([true[corner], predicted[corner]])
         return pictures
 
     def tune(self, network: NucleiNetwork, progress: Progress | None = None) -> WatershedConfig:
         """The best thresholds, found by moving each in turn up or down for as long as that helps."""
-        maps, best = self.predict(network), network.watershed
+        # Not every nucleus has a point, so points would teach it to find too few.
+        maps = {
+            name: [image_maps(network, image.rgb) for image in images]
+            for name, images in self.images.items()
+            if any(image.points is None for image in images)
+        }
+        best = network.watershed
+        if not maps:
+            return best
         unused = (
             ("paper_k",) if best.paper_k is None else ("marker_threshold", "peak_threshold", "edge_weight")
         )
@@ -140,6 +180,7 @@ class ValidationSets:
         return best
 
 
-def mean_pq(scores: dict[str, dict[str, Any]]) -> float:
-    """The mean over sets of `ValidationSets.score`'s PQ."""
-    return float(np.mean([summary["pq"] for summary in scores.values()]))
+def outline_score(scores: dict[str, dict[str, Any]]) -> float:
+    """The mean over sets of `ValidationSets.score`'s PQ, or of F_d where all the sets are of points."""
+    key = "pq" if any("pq" in summary for summary in scores.values()) else "f_d"
+    return float(np.mean([summary[key] for summary in scores.values() if key in summary]))

@@ -12,9 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
+from gsnhv_jax.data.mixture import Mixture
 from gsnhv_jax.nuclei.network import NucleiNetwork, compiled_tile_maps
 from gsnhv_jax.nuclei.recipe import NucleiRecipe
-from gsnhv_jax.runs.train_nuclei import TrainingData, make_task
+from gsnhv_jax.runs.train_nuclei import make_task
 from gsnhv_jax.runtime import reuse_freed_memory
 from gsnhv_jax.training.batches import batches, data_mesh
 from gsnhv_jax.training.optimizer import make_optimizer
@@ -62,7 +63,7 @@ def network_throughput(recipe: NucleiRecipe, *, window: int, budget: float) -> d
     """
     reuse_freed_memory()
     start = NucleiNetwork.load(recipe.init) if recipe.init else None
-    task, _ = make_task(recipe, TrainingData(recipe.data, recipe.seed), start)
+    task, _ = make_task(recipe, Mixture(recipe.data, recipe.seed), start)
     variables = task.init(jax.random.key(0))
     peak = matmul_peak(recipe.dtype, budget=budget / 2)
 

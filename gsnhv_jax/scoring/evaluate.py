@@ -8,13 +8,15 @@ from typing import Literal
 import cv2
 import numpy as np
 
-from gsnhv_jax.classes import CLASS_MERGES, UNKNOWN_TYPE, class_mapping, common_classes
+from gsnhv_jax.classes import CONSEP_CLASSES, UNKNOWN_TYPE, class_mapping, common_classes
 from gsnhv_jax.data.datasets import load_dataset
 from gsnhv_jax.data.degradations import DEGRADATIONS
+from gsnhv_jax.data.merged import without_clumps
 from gsnhv_jax.data.samples import LabelledImage, Sample
 from gsnhv_jax.errors import InputError
 from gsnhv_jax.formats.labels import compact_ids
-from gsnhv_jax.nuclei.metrics import score_image
+from gsnhv_jax.nuclei.metrics import ImageScore, score_image
+from gsnhv_jax.nuclei.point_metrics import pair_points
 from gsnhv_jax.nuclei.segmenter import Segmenter
 from gsnhv_jax.progress import Progress
 from gsnhv_jax.scoring.output import check_replaceable, replacing
@@ -37,7 +39,7 @@ class Examiner:
 
     def compare(self, sample: Sample, degradation: str | None = None) -> tuple[LabelledImage, LabelledImage]:
         """The sample's truth, and the same image with the model's nuclei."""
-        truth = sample.load()
+        truth = without_clumps(sample.load())
         rgb, mpp = DEGRADATIONS[degradation](truth.rgb, truth.mpp) if degradation else (truth.rgb, truth.mpp)
         nuclei = self._segmenter(rgb, mpp, tta=self._tta)
         labels, types = nuclei.labels, np.full(len(nuclei), UNKNOWN_TYPE)
@@ -47,7 +49,7 @@ class Examiner:
             labels = cv2.resize(labels, truth.labels.shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
         labels, kept = compact_ids(labels)
         truth = replace(truth, types=self._true_type[truth.types])
-        return truth, replace(truth, labels=labels, types=types[kept - 1])
+        return truth, replace(truth, labels=labels, types=types[kept - 1], points=None, unsplit=None)
 
     def score(
         self, samples: Sequence[Sample], degradation: str | None = None, progress: Progress | None = None
@@ -56,9 +58,12 @@ class Examiner:
         images, notes = {}, list(self._notes)
         for sample in samples:
             true, found = self.compare(sample, degradation)
-            images[sample.name] = score_image(
-                true.labels, found.labels, true.types, found.types, mpp=true.mpp, valid=true.valid
-            )
+            sides = (found.labels, true.types, found.types)
+            if true.points is None:
+                images[sample.name] = score_image(true.labels, *sides, mpp=true.mpp, valid=true.valid)
+            else:
+                pairs = pair_points(true.points, *sides, mpp=true.mpp, valid=true.valid)
+                images[sample.name] = ImageScore({}, pairs, typed=True)
             notes += [f"{sample.name}: {note}" for note in true.notes]
             if progress:
                 progress(degradation or "scoring", len(images), len(samples))
@@ -85,7 +90,7 @@ def evaluate(
         model: a bundled name, a run's folder or an exported model.
         data, mpp: as for `load_dataset`.
         out: a folder other than a run's. Only unedited files of an earlier scoring are replaced.
-        classes: the scheme for CoNSeP. By default HoVer-Net's for a model with its classes, else the paper's.
+        classes: the scheme for CoNSeP. By default the model's own if they fit, else the paper's.
         split: by default the test split, or all images where there is none, less any that the model was
             trained on. If that leaves none, they are all scored. A note says either.
         tta: average over flips and turns.
@@ -93,8 +98,8 @@ def evaluate(
         progress: called with a description, the images done and their number.
     """
     segmenter = Segmenter.load(model)
-    has_hovernet_classes = set(segmenter.network.class_names) == set(CLASS_MERGES["hovernet"])
-    classes = classes or ("hovernet" if has_hovernet_classes else "paper")
+    names = segmenter.network.class_names
+    classes = classes or ("all" if common_classes(CONSEP_CLASSES, names) == names else "paper")
     dataset = load_dataset(data, mpp=mpp, classes=classes, progress=progress)
     is_default_split, split = split is None, split or ("test" if dataset.test else "all")
     samples = {"test": dataset.test, "train": dataset.train, "all": dataset.train + dataset.test}[split]
@@ -114,10 +119,11 @@ def evaluate(
     scores = examiner.score(samples, progress=progress)
     details = scores.details | {"data": dataset.name, "split": split, "training_images": sorted(seen)}
     if degraded:
-        clean = scores.overall()["pq"]
-        each = {name: examiner.score(samples, name, progress).overall()["pq"] for name in DEGRADATIONS}
+        key = scores.main_key
+        clean = scores.overall()[key]
+        each = {name: examiner.score(samples, name, progress).overall()[key] for name in DEGRADATIONS}
         details["degraded"] = {
-            name: {"pq": pq, "kept": pq / clean if clean else None} for name, pq in each.items()
+            name: {key: value, "kept": value / clean if clean else None} for name, value in each.items()
         }
     notes = [*dataset.notes, *scores.notes, *([caution] if seen else [])]
     scores = replace(scores, unpaired=dataset.unpaired, notes=notes, details=details)

@@ -15,6 +15,7 @@ from gsnhv_jax.scoring.scores import METRIC_NAMES, Scores
 REPORT_FILE = "report.html"
 WORST_IMAGES = 4
 _LONGEST_SIDE = 1536
+_MEANS = "F_d and F_c pool all nuclei; the rest are means over images. "
 
 
 def write_score_report(
@@ -28,14 +29,17 @@ def write_score_report(
 ) -> None:
     """Write `report.html`. `compare` gives a sample's true and predicted nuclei, in the scores' classes."""
     overall, names = scores.overall(), scores.class_names
-    pq = {name: score.segmentation["pq"] for name, score in scores.images.items()}
+    figure = METRIC_NAMES[scores.main_key]
+    value = {name: figures[scores.main_key] for name, figures in scores.each().items()}
     pictures = []
-    for sample in sorted(samples, key=lambda sample: pq[sample.name])[:WORST_IMAGES]:
+    for sample in sorted(samples, key=lambda sample: value[sample.name])[:WORST_IMAGES]:
         true, predicted = compare(sample)
         pictures.append(outlined(true, names, f"{sample.name}: truth"))
-        pictures.append(outlined(predicted, names, f"{sample.name}: predicted, PQ {pq[sample.name]:.3f}"))
+        pictures.append(
+            outlined(predicted, names, f"{sample.name}: predicted, {figure} {value[sample.name]:.3f}")
+        )
     confusion = []
-    if overall["confusion"]:
+    if overall.get("confusion"):
         rows = [[name, *row] for name, row in zip([*names, "no nucleus"], overall["confusion"], strict=True)]
         confusion.append(Table(["true \\ predicted", *names, "missed"], rows, class_colours(names).tolist()))
     sections = [
@@ -43,10 +47,12 @@ def write_score_report(
         Section(
             "Confusion matrix", "Counts of nuclei, paired where their centres lie within 3 µm.", confusion
         ),
-        Section("Worst images", "By PQ. Grey areas were not annotated, and are not scored.", pictures, 480),
+        Section(
+            "Worst images", f"By {figure}. Grey areas were not annotated, and are not scored.", pictures, 480
+        ),
         Section(
             "Scores",
-            f"F_d and F_c pool all nuclei; the rest are means over images. {scores.pooled_text()}",
+            ("" if scores.of_points else _MEANS) + scores.pooled_text(),
             [Table(*scores.table())],
         ),
         notes_section(scores.notes, scores.unpaired),
@@ -55,7 +61,7 @@ def write_score_report(
         folder / REPORT_FILE,
         title=title,
         subtitle=subtitle,
-        headline={METRIC_NAMES[key]: f"{overall[key]:.3f}" for key in ("pq", "dice", "aji", "f_d")},
+        headline=scores.headline(),
         sections=sections,
         provenance=scores.details,
         legend=class_legend(names),

@@ -4,9 +4,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from gsnhv_jax.atomic import write_json
 from gsnhv_jax.classes import UNMATCHED_CLASS
 from gsnhv_jax.nuclei.metrics import ImageScore, summarise
+from gsnhv_jax.nuclei.point_metrics import summarise_points
 
 METRICS_FILE = "metrics.json"
 METRIC_NAMES = {
@@ -17,6 +20,14 @@ METRIC_NAMES = {
     "sq": "SQ",
     "pq": "PQ",
     "f_d": "F_d",
+}
+_POINT_NAMES = {
+    "f_d": "F_d",
+    "precision": "precision",
+    "recall": "recall",
+    "accuracy": "accuracy",
+    "balanced_accuracy": "balanced accuracy",
+    "mean_f1": "mean F1",
 }
 
 
@@ -38,31 +49,61 @@ class Scores:
     notes: list[str] = field(default_factory=list)
     details: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def of_points(self) -> bool:
+        """Whether any of the truth is points, which have no outline to score."""
+        return any(not score.segmentation for score in self.images.values())
+
+    @property
+    def main_key(self) -> str:
+        """The figure by which images and degradations are ranked."""
+        return "f_d" if self.of_points else "pq"
+
     def overall(self) -> dict[str, Any]:
-        """See `summarise`."""
-        return summarise(list(self.images.values()), self.class_names)
+        """See `summarise`, or `summarise_points`."""
+        return self._summary(list(self.images.values()))
 
     def each(self) -> dict[str, dict[str, Any]]:
         """The same figures for each image alone."""
-        return {name: summarise([score], self.class_names) for name, score in self.images.items()}
+        of_points = self.of_points
+        return {name: self._summary([score], of_points) for name, score in self.images.items()}
+
+    def _summary(self, scores: list[ImageScore], of_points: bool = False) -> dict[str, Any]:
+        if of_points or any(not score.segmentation for score in scores):
+            return summarise_points(np.vstack([score.type_pairs for score in scores]), self.class_names)
+        return summarise(scores, self.class_names)
+
+    def headline(self) -> dict[str, str]:
+        """A few overall figures by name, as text."""
+        overall = self.overall()
+        keys = (
+            ("f_d", "recall", "mean_f1", "balanced_accuracy")
+            if self.of_points
+            else ("pq", "dice", "aji", "f_d")
+        )
+        return {(METRIC_NAMES | _POINT_NAMES)[key]: _or_dash(overall[key]) for key in keys}
 
     def table(self) -> tuple[list[str], list[list[str]]]:
         """Headings, and rows of text: one for each image, then the overall one."""
         overall = self.overall()
+        names, by_class, title = (
+            (_POINT_NAMES, "f1", "F1") if self.of_points else (METRIC_NAMES, "f_c", "F_c")
+        )
         rows = [
-            [name, *(f"{values[key]:.3f}" for key in METRIC_NAMES)]
-            + [_or_dash(values["f_c"].get(class_name)) for class_name in overall["f_c"]]
+            [name, *(_or_dash(values[key]) for key in names)]
+            + [_or_dash(values[by_class].get(class_name)) for class_name in overall[by_class]]
             for name, values in [*self.each().items(), ("overall", overall)]
         ]
-        return ["image", *METRIC_NAMES.values(), *(f"F_c {name}" for name in overall["f_c"])], rows
+        return ["image", *names.values(), *(f"{title} {name}" for name in overall[by_class])], rows
 
     def pooled_text(self) -> str:
-        """A sentence on the pooled PQ, and on the images whose emptiness sways the means."""
+        """A sentence on what is pooled, and on the images whose emptiness sways the means."""
+        if self.of_points:
+            return "The truth is points, paired within 3 µm. Precision reads low where some nuclei have none."
         overall = self.overall()
         empty = f" Images with no true nucleus: {overall['empty_images']}, each scoring 1 or 0 in the means."
-        return f"PQ pooled over all nuclei is {overall['pq_pooled']:.3f}." + empty * bool(
-            overall["empty_images"]
-        )
+        pooled = f"PQ pooled over all nuclei is {overall['pq_pooled']:.3f}."
+        return pooled + empty * bool(overall["empty_images"])
 
     def write(self, folder: Path) -> None:
         """Write `metrics.json`, with the overall figures at its top level."""

@@ -143,7 +143,7 @@ def test_mistakes_are_named(tmp_path):
     save(tmp_path / "a_mask.png", LABELS[:64].astype(np.uint8))
     with pytest.raises(InputError, match=r"a\.png: states no scale.*`data\.mpp=`"):
         load_dataset(tmp_path).train[0].load()
-    with pytest.raises(InputError, match="mpp 40 is outside"):
+    with pytest.raises(InputError, match="mpp=40` is outside"):
         load_dataset(tmp_path, mpp=40)
     with pytest.raises(InputError, match=r"a_mask\.png is 128 × 64 but a\.png is 128 × 128"):
         load_dataset(tmp_path, mpp=0.25).train[0].load()

@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 
 from gsnhv_jax.cli.settings import parse_settings, settings_parser
+from gsnhv_jax.data.mixture import Mixture
 from gsnhv_jax.layers import FixedNorm
 from gsnhv_jax.models import Architecture, GSNHVNet
 from gsnhv_jax.nuclei.recipe import NucleiRecipe
-from gsnhv_jax.runs.train_nuclei import TrainingData, make_task
+from gsnhv_jax.runs.train_nuclei import make_task
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 SMALL = Architecture(4, 4, 2, (4, 8, 8, 8), (1, 1, 1, 1), 1.0, 1, (8, 8, 4), (1, 1), 4)
@@ -33,7 +34,7 @@ def test_a_paper_size_model_has_its_parameters_and_takes_a_step(name, published)
         settings_parser(NucleiRecipe, "train", ""),
         ["--config", str(CONFIGS / f"paper_{name}.yaml")],
     )[1]
-    task, _ = make_task(recipe, TrainingData(recipe.data, 0))
+    task, _ = make_task(recipe, Mixture(recipe.data, 0))
     variables = random_variables(task.description.module())
     params = variables["params"]
     assert sum(leaf.size for leaf in jax.tree.leaves(params)) / 2**20 == pytest.approx(published, rel=0.03)

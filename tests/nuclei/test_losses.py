@@ -52,9 +52,27 @@ def test_the_terms_have_the_papers_weights(batch):
 
 
 def test_unannotated_pixels_and_unknown_types_have_no_gradient(batch):
-    batch["valid"][:, :, :48], batch["types"][:] = False, -1
+    batch["valid"][:, :, :48], batch["shaped"][:, :, :48], batch["types"][:] = False, False, -1
     gradient = jax.grad(lambda maps: loss(maps, batch, LossConfig())[0])(undecided())
     assert gradient.nucleus[:, :, 48:].all()
     assert not gradient.nucleus[:, :, :48].any()
     assert not gradient.hv[:, :, :47].any()
     assert not gradient.types.any()
+
+
+def test_a_label_that_allows_several_classes_takes_their_summed_probability(batch):
+    batch["types"] = np.where(batch["nucleus"], 3, -1)
+    allowed = np.vstack([np.eye(3, dtype=bool), [True, False, True]])
+    maps = undecided()._replace(types=jnp.broadcast_to(jnp.log(jnp.array([0.2, 0.5, 0.3])), (1, 96, 96, 3)))
+    terms = joint_loss(maps, batch, LossConfig(type_stride=1), allowed)[1]
+    assert terms["type_bce"] == pytest.approx(-np.log(0.2 + 0.3) * batch["nucleus"].mean(), rel=1e-4)
+    assert terms["type_dice"] == 0
+
+
+def test_a_clump_teaches_what_is_nucleus_but_no_shape(batch):
+    clumps = batch["nucleus"]
+    batch["shaped"] = ~clumps
+    maps = undecided()._replace(core=jnp.zeros((1, 96, 96)), hv=jnp.full((1, 96, 96, 2), 0.3))
+    gradient = jax.grad(lambda maps: loss(maps, batch, LossConfig())[0])(maps)
+    assert (gradient.nucleus[clumps] < 0).all()
+    assert not gradient.core[clumps].any() and not gradient.hv[clumps].any()

@@ -7,7 +7,7 @@ from gsnhv_jax.data.synthetic import generate_tissue
 from gsnhv_jax.models import NucleiMaps
 from gsnhv_jax.nuclei.description import NucleiDescription
 from gsnhv_jax.nuclei.network import NucleiNetwork, average_over_symmetries
-from gsnhv_jax.nuclei.targets import true_maps
+from tests.perfect import true_maps
 
 
 class Echo(nn.Module):

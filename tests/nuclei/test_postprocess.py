@@ -7,8 +7,8 @@ from gsnhv_jax.data.datasets import load_dataset
 from gsnhv_jax.data.synthetic import generate_tissue
 from gsnhv_jax.nuclei.metrics import segmentation_scores
 from gsnhv_jax.nuclei.postprocess import WatershedConfig, class_probabilities, edge_strength, label_nuclei
-from gsnhv_jax.nuclei.targets import true_maps
 from gsnhv_jax.nuclei.watershed import flood
+from tests.perfect import true_maps
 
 ROUTES = {
     "core": (WatershedConfig(), False),

@@ -12,7 +12,7 @@ from skimage.measure import label
 
 from gsnhv_jax import Segmenter
 from gsnhv_jax.nuclei.postprocess import WatershedConfig
-from gsnhv_jax.nuclei.targets import true_maps
+from tests.perfect import true_maps
 
 GROUND = (240, 200, 230)
 

@@ -12,12 +12,13 @@ from flax.traverse_util import flatten_dict
 from gsnhv_jax import Segmenter
 from gsnhv_jax.cli.main import main
 from gsnhv_jax.cli.settings import parse_settings, settings_parser
+from gsnhv_jax.data.mixture import Mixture
 from gsnhv_jax.data.synthetic import generate_tissue
 from gsnhv_jax.layers import SwitchableNorm
 from gsnhv_jax.nuclei.metrics import segmentation_scores
 from gsnhv_jax.nuclei.network import NucleiNetwork
 from gsnhv_jax.nuclei.recipe import NucleiRecipe
-from gsnhv_jax.runs.train_nuclei import TrainingData, make_task
+from gsnhv_jax.runs.train_nuclei import make_task
 from gsnhv_jax.training.log import read_log
 from gsnhv_jax.training.optimizer import make_optimizer
 from gsnhv_jax.training.step import Step, initial_state
@@ -64,7 +65,7 @@ def test_fine_tuning_that_spoils_the_outlines_falls_back_to_the_head_alone(run, 
 
 def test_a_fine_tuned_model_with_worse_outlines_cannot_be_chosen(run):
     recipe = recipe_of(*TINY, "--init", str(run))
-    task, _ = make_task(recipe, TrainingData(recipe.data, 0), NucleiNetwork.load(run))
+    task, _ = make_task(recipe, Mixture(recipe.data, 0), NucleiNetwork.load(run))
     variables = jax.tree.map(np.array, task.start.variables)
     assert task.validate(variables, recipe.steps).score > 0.5
     variables["params"]["nucleus_head"]["bias"] += 24
@@ -79,7 +80,7 @@ def test_fine_tuning_that_overshoots_is_taken_part_of_the_way_back(run):
         variables["params"]["nucleus_head"]["bias"] += amount
         return variables
 
-    task, _ = make_task(recipe, TrainingData(recipe.data, 0), NucleiNetwork(good.description, shifted(-12)))
+    task, _ = make_task(recipe, Mixture(recipe.data, 0), NucleiNetwork(good.description, shifted(-12)))
     kept = task.validate(shifted(12), recipe.steps).variables
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), kept, good.variables)
 
@@ -87,7 +88,7 @@ def test_fine_tuning_that_overshoots_is_taken_part_of_the_way_back(run):
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_the_bfloat16_step_lowers_for_accelerators_and_keeps_float32_state(platform):
     recipe = recipe_of(*TINY, "--dtype", "bfloat16", "--remat", "true")
-    task, _ = make_task(recipe, TrainingData(recipe.data, 0))
+    task, _ = make_task(recipe, Mixture(recipe.data, 0))
     optimizer = make_optimizer(recipe.optimizer, recipe.steps)
     variables = jax.eval_shape(
         task.description.module().clone(norm=SwitchableNorm).init, jax.random.key(0), np.zeros((1, 16, 16, 3))

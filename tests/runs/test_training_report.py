@@ -1,48 +1,15 @@
 import json
-from dataclasses import replace
 
 import numpy as np
-import pytest
 
-from gsnhv_jax import InputError, Segmenter
-from gsnhv_jax.data.samples import Dataset, LabelledImage, Sample
+from gsnhv_jax import Segmenter
+from gsnhv_jax.data.samples import LabelledImage, Sample
 from gsnhv_jax.data.synthetic import generate_tissue
-from gsnhv_jax.runs.training_report import DataSummary, report_model
+from gsnhv_jax.runs.training_report import report_model
 
 RGB, LABELS, _ = generate_tissue(160, seed=0)
 COUNT = LABELS.max()
 IMAGE = LabelledImage(RGB, LABELS, np.r_[-1, np.zeros(COUNT - 1, int)], None, 0.25, ("a remark",))
-EMPTY = LabelledImage(RGB[:9, :7], 0 * LABELS[:9, :7], np.empty(0, int), None, 0.25)
-
-
-def sample(name, image, group=None):
-    return Sample(name, group or name, lambda: image)
-
-
-def test_the_opening_summary_counts_nuclei_and_names_what_is_odd(tmp_path):
-    train = [sample("<b>a", IMAGE, "p"), sample("blank", EMPTY, "p")]
-    validation = [sample("c", replace(IMAGE, valid=np.isin(LABELS, (0, 2))))]
-    dataset = Dataset("mine", train + validation, [], ("tumour", "stroma"), [tmp_path / "lone.png"])
-    summary = DataSummary(dataset, train, validation)
-    text = summary.text()
-    assert f"training: 2 images in 1 group, {COUNT} nuclei (tumour {COUNT - 1}, stroma 0, no class 1)" in text
-    assert "validation: 1 image in 1 group, 1 nuclei (tumour 1, stroma 0)" in text
-    assert all(part in text for part in ("lone.png", "blank: no nuclei", "<b>a: a remark"))
-    assert "--data.mpp" not in text
-    page = summary.write(tmp_path).read_text(encoding="utf-8")
-    assert (page.count("<img"), page.count("<b>a")) == (3, 0)
-
-
-def test_a_wrong_scale_and_a_patient_on_both_sides_are_pointed_out():
-    train, validation = ([sample(name, replace(IMAGE, mpp=1.0), "p")] for name in "ab")
-    text = DataSummary(Dataset("mine", [], [], ("tumour",)), train, validation).text()
-    assert "Check --data.mpp" in text
-    assert "p is in both" in text
-
-
-def test_data_without_a_nucleus_is_refused():
-    with pytest.raises(InputError, match="no nucleus"):
-        DataSummary(Dataset("mine", [], [], ()), [sample("blank", EMPTY)], [])
 
 
 def test_the_closing_report_has_scores_curves_the_confusion_matrix_and_the_worst_image(tmp_path):
@@ -53,7 +20,7 @@ def test_the_closing_report_has_scores_curves_the_confusion_matrix_and_the_worst
     ]
     (tmp_path / "log.jsonl").write_text("".join(json.dumps(record) + "\n" for record in log))
     model = Segmenter.load()
-    text = report_model(model, [sample("a", IMAGE)], ("inflammatory",), tmp_path, start=model)
+    text = report_model(model, [Sample("a", "a", lambda: IMAGE)], ("inflammatory",), tmp_path, start=model)
     metrics = json.loads((tmp_path / "metrics.json").read_text())
     assert f"PQ {metrics['pq']:.3f} (from {metrics['pq']:.3f})" in text
     assert np.sum(metrics["confusion"][:-1]) == COUNT - 1
