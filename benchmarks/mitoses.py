@@ -1,8 +1,9 @@
-"""A mitosis detector's scores on the test cases at two scales, and its time beside nuclei segmentation's.
+"""A mitosis detector's scores on the test cases at 20x and 40x, and its time beside nuclei segmentation's.
 
-    python benchmarks/mitoses.py DATA/mitos14
+    python benchmarks/mitoses.py DATA/mitos14 --crops DATA/mitosis_crops
 
-The finer scale is the same frames enlarged twice, so it tests the rescaling and holds no more detail.
+The frames are 20x, and are also enlarged twice, which tests the rescaling and adds no detail. The crops are
+40x, and are also halved.
 """
 
 import tempfile
@@ -21,42 +22,51 @@ from gsnhv_jax.scoring.mitoses import score_detector
 from gsnhv_jax.slides.images import read_image
 
 
-def main(data: Path, model: str = "default") -> None:
+def main(data: Path, crops: Path | None = None, model: str = "default", scores: bool = True) -> None:
     """Print the scores and the times.
 
     Args:
         data: MITOS-ATYPIA-14 frames of one size and scale, with a test folder.
+        crops: Crops around mitoses, with a test folder.
         model: A bundled model's name, a run's folder or a model file.
+        scores: False for the times alone.
     """
     frames, detector = load_mitosis_set(data), MitosisDetector.load(model)
-    with tempfile.TemporaryDirectory() as folder:
-        for test in (frames.test, [_enlarged(frame, Path(folder)) for frame in frames.test]):
-            scores = score_detector(detector, test)
-            figures = ", ".join(f"{key} {scores[key]:.4f}" for key in ("f1", "precision", "recall"))
-            print(f"{test[0].mpp} µm/px: {figures}")
+    for zoom in (1, 2) if scores else ():
+        found = _score(detector, frames.test, zoom)
+        print(f"frames, {zoom}x:", *(f"{key} {found[key]:.3f}" for key in ("f1", "precision", "recall")))
+        if crops:
+            found = _score(detector, load_mitosis_set(crops).test, 1 / zoom)["crops"]
+            print(f"crops, {1 / zoom}x: recall {found['recall']:.3f}")
 
     images = [read_image(frame.path) for frame in frames.train[:: len(frames.train) // 16][:16]]
     mosaic = np.vstack([np.hstack(images[start : start + 4]) for start in range(0, 16, 4)])
     for zoom in (1, 2):
-        rgb, mpp = _enlarge(mosaic, zoom), frames.train[0].mpp / zoom
+        rgb, mpp = _resize(mosaic, zoom), frames.train[0].mpp / zoom
         area_mm2 = rgb.size / 3 * (mpp / 1000) ** 2
         for name, run in (("mitoses", detector), ("nuclei", Segmenter.load())):
             run(rgb, mpp)  # Compiles.
-            start = time.perf_counter()
+            start = np.array([time.perf_counter(), time.process_time()])
             run(rgb, mpp)
-            print(f"{name} at {mpp} µm/px: {(time.perf_counter() - start) / area_mm2:.2f} s/mm²")
+            wall, cpu = ([time.perf_counter(), time.process_time()] - start) / area_mm2
+            print(f"{name} at {mpp} µm/px: {wall:.2f} s/mm², {cpu:.2f} of CPU time")
 
 
-def _enlarge(rgb: np.ndarray, zoom: int) -> np.ndarray:
-    return cv2.resize(rgb, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_CUBIC)
-
-
-def _enlarged(frame: MitosisFrame, folder: Path) -> MitosisFrame:
-    path = folder / f"{frame.path.stem}.bmp"
-    Image.fromarray(_enlarge(read_image(frame.path), 2)).save(path)
-    return replace(
-        frame, path=path, mpp=frame.mpp / 2, mitoses=2 * frame.mitoses, lookalikes=2 * frame.lookalikes
+def _resize(rgb: np.ndarray, zoom: float) -> np.ndarray:
+    return cv2.resize(
+        rgb, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_CUBIC if zoom > 1 else cv2.INTER_AREA
     )
+
+
+def _score(detector: MitosisDetector, frames: list[MitosisFrame], zoom: float) -> dict:
+    with tempfile.TemporaryDirectory() as folder:
+        resized = []
+        for number, frame in enumerate(frames):
+            path = Path(folder, f"{number}.bmp")
+            Image.fromarray(_resize(read_image(frame.path), zoom)).save(path)
+            points = {"mitoses": zoom * frame.mitoses, "lookalikes": zoom * frame.lookalikes}
+            resized.append(replace(frame, path=path, mpp=frame.mpp / zoom, **points))
+        return score_detector(detector, resized)
 
 
 if __name__ == "__main__":

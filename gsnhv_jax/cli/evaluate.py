@@ -2,16 +2,18 @@
 
 from pathlib import Path
 
-from jsonargparse import ArgumentParser
+from jsonargparse import ArgumentParser, Namespace
+
+from gsnhv_jax.errors import InputError
 
 
 def main(argv: list[str]) -> int:
     parser = ArgumentParser(
         prog="gsnhv evaluate",
-        description="Score a model on labelled images, and write metrics.json and report.html.",
+        description="Score a model on labelled images, and write metrics.json and, for nuclei, report.html.",
     )
     add = parser.add_argument
-    add("--model", default="default", help="a bundled name, a run's folder or an exported model")
+    add("--model", default="default", help="a bundled name such as mitosis, a run's folder or a model file")
     add("--data.path", required=True, metavar="DIR", help="images with their labels, or tfds:NAME")
     add(
         "--data.mpp",
@@ -32,14 +34,18 @@ def main(argv: list[str]) -> int:
         action="store_true",
         help="also report the PQ kept at 20x, darker, paler, blurred, as JPEG",
     )
+    add("--backbone", metavar="DIR", help="Inception-v4's weights, for a mitosis model that needs them")
     options = parser.parse_args(argv)
 
     from gsnhv_jax.cli.progress import progress_bar
     from gsnhv_jax.cli.score_table import print_scores
+    from gsnhv_jax.models.saved import load_model
     from gsnhv_jax.runtime import tune_process
     from gsnhv_jax.scoring.evaluate import evaluate
 
     tune_process()
+    if load_model(options.model).kind == "mitosis":
+        return _evaluate_detector(options)
     with progress_bar() as progress:
         scores = evaluate(
             options.model,
@@ -53,4 +59,30 @@ def main(argv: list[str]) -> int:
             progress=progress,
         )
     print_scores(scores, Path(options.out))
+    return 0
+
+
+def _evaluate_detector(options: Namespace) -> int:
+    from gsnhv_jax.cli.mitosis_table import print_mitosis_scores
+    from gsnhv_jax.cli.progress import progress_bar, tell
+    from gsnhv_jax.scoring.mitoses import evaluate_detector
+
+    if options.tta or options.degraded or options.data.classes:
+        raise InputError(
+            f"{options.model} finds mitoses; --tta, --degraded and --data.classes are for nuclei"
+        )
+    with progress_bar() as progress:
+        scores = evaluate_detector(
+            options.model,
+            options.data.path,
+            Path(options.out),
+            mpp=options.data.mpp,
+            split=options.split,
+            backbone=options.backbone,
+            progress=progress,
+        )
+    print_mitosis_scores({"all": scores})
+    for note in scores["notes"]:
+        tell(f"note: {note}")
+    tell(f"Saved in {options.out}")
     return 0

@@ -33,6 +33,11 @@ def print_scores(scores: "Scores", out: Path) -> None:
     tell(f"Saved in {out}")
 
 
+def print_table(headings: list[str], rows: list[list[str]]) -> None:
+    """Print rows whose first cell is a name, and whose others are figures."""
+    Console(markup=False, highlight=False, emoji=False, width=_NEVER_WRAPPED).print(_table(headings, rows))
+
+
 def _table(headings: list[str], rows: list[list[str]]) -> Table:
     table = Table(box=None, pad_edge=False)
     for index, heading in enumerate(headings):

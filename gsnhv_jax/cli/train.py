@@ -83,30 +83,11 @@ def _train_mitosis(argv: list[str]) -> None:
     )
     arguments, config = parse_settings(MitosisConfig, parser, argv)
 
+    from gsnhv_jax.cli.mitosis_table import print_mitosis_scores
     from gsnhv_jax.runs.train_mitosis import train_mitosis
 
     with bar_or_lines() as progress:
         metrics = train_mitosis(config, arguments.out, test=arguments.test, progress=progress, tell=tell)
-    _print_scores(metrics)
+    parts = {name: metrics[name] for name in ("validation", "cross_validation", "test") if name in metrics}
+    print_mitosis_scores(parts, metrics.get("comparisons"))
     tell(f"Saved in {arguments.out}")
-
-
-def _print_scores(metrics: dict) -> None:
-    from rich.console import Console
-    from rich.table import Table
-
-    rows = {}
-    for part in ("cross_validation", "test"):
-        if scores := metrics.get(part):
-            rows[part] = scores
-            rows |= {f"  case {case}": its for case, its in scores["cases"].items()}
-    table = Table("", "F1", "95% interval", "precision", "recall", "mitoses", box=None, pad_edge=False)
-    for name, scores in (rows | metrics.get("comparisons", {})).items():
-        f1, precision, recall = (
-            "-" if scores[key] is None else f"{scores[key]:.3f}" for key in ("f1", "precision", "recall")
-        )
-        mitoses = scores["true_positives"] + scores["false_negatives"]
-        table.add_row(
-            name, f1, "{:.2f} to {:.2f}".format(*scores["f1_interval"]), precision, recall, str(mitoses)
-        )
-    Console(markup=False, highlight=False, emoji=False).print(table)

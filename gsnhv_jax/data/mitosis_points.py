@@ -1,6 +1,7 @@
-"""The label files of the mitosis contests: MITOS's CSV and MIDOG's JSON."""
+"""The label files of the mitosis contests: MITOS's CSV and MIDOG's JSON. What class names mean."""
 
 import json
+import re
 from collections import defaultdict
 from pathlib import Path
 
@@ -10,11 +11,36 @@ from gsnhv_jax.errors import InputError
 from gsnhv_jax.formats.points import read_number_rows, read_point_table
 
 _MIDOG_MITOSIS, _MIDOG_LOOKALIKE = 1, 2
+_MITOSIS = r"(?:mitos[ie]s|mitotic(?: (?:figure|cell)s?)?|mf)"
+_MITOSIS_CLASS = re.compile(
+    rf"(?:(?:true|a?typical|(?:ab)?normal) )?{_MITOSIS}(?: (?:a?typical|(?:ab)?normal))?"
+    rf"|(?:{_MITOSIS} )?(?:pro|prometa|meta|ana|telo)phase|"
+)
+_LOOKALIKE_CLASS = re.compile(
+    rf"(?:.* )?(?:not|non|no|false|fake|pseudo) ?(?:an? )?{_MITOSIS}|{_MITOSIS} ?(?:like|mimics?)(?: .*)?"
+    rf"|(?:{_MITOSIS} )?(?:look ?alikes?|impost[eo]rs?|(?:hard )?negatives?|false(?: positives?)?|not?)"
+)
 
 
-def read_mitos_points(path: Path) -> np.ndarray:
-    """(N, 2) x, y from MITOS-ATYPIA-14's `x,y` or `x,y,confidence` lines."""
-    return read_point_table(path).xy
+def split_by_class(xy: np.ndarray, classes: np.ndarray, where: str | Path) -> tuple[np.ndarray, np.ndarray]:
+    """(N, 2) points as (mitoses, look-alikes). Unclassed ones are mitoses; an unclear class is refused."""
+    words = {
+        name: " ".join(re.findall(r"[^\W_]+|[^\w\s:()/-]|-$", name.lower())) for name in classes.tolist()
+    }
+    for name, plain in words.items():
+        if not (_MITOSIS_CLASS.fullmatch(plain) or _LOOKALIKE_CLASS.fullmatch(plain)):
+            raise InputError(
+                f"{where}: it is unclear whether points of class {name!r} are mitoses; "
+                "class them as 'Mitosis' or 'Not mitosis', or leave them out"
+            )
+    mitosis = np.array([bool(_MITOSIS_CLASS.fullmatch(words[name])) for name in classes], bool)
+    return xy[mitosis], xy[~mitosis]
+
+
+def read_mitos_points(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """The (mitoses, look-alikes) in lines of `x,y`, `x,y,class` or MITOS-ATYPIA-14's `x,y,confidence`."""
+    table = read_point_table(path)
+    return split_by_class(table.xy, table.classes, path)
 
 
 def read_mitos_pixels(path: Path) -> np.ndarray:

@@ -1,16 +1,19 @@
-"""Folders of frames with labelled mitoses: MITOS 2012, MITOS-ATYPIA-14, MIDOG and QuPath points."""
+"""Folders of frames with labelled mitoses: MITOS 2012, MITOS-ATYPIA-14, MIDOG, QuPath points and crops."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
-from gsnhv_jax.data.mitosis_points import read_midog, read_mitos_pixels, read_mitos_points
+from gsnhv_jax.data.mitosis_crops import CROP_TABLE, read_crop_table
+from gsnhv_jax.data.mitosis_points import read_midog, read_mitos_pixels, read_mitos_points, split_by_class
 from gsnhv_jax.errors import InputError
 from gsnhv_jax.formats.annotations import read_annotations, read_points
+from gsnhv_jax.formats.points import read_point_table
 from gsnhv_jax.slides.images import decoding, open_header, visible_files
 from gsnhv_jax.slides.open import is_picture
 
@@ -24,14 +27,15 @@ _MITOS_SCANS = {
     (True, "H"): (1663, 0.2273),
 }
 _LABEL_ENDINGS = ("_not_mitosis.csv", "_mitosis.csv", ".csv", ".geojson.gz", ".geojson")
-_LOOKALIKE_CLASS = re.compile(r"^(not|non|no)(\b|_|mito)|look.?alike|impost[eo]r|negative", re.IGNORECASE)
 _SPLIT_FOLDER = re.compile(r"(?<![a-z])(?:(test)|train)(?:ing)?(?![a-z])", re.IGNORECASE)
 _NO_POINTS = np.empty((0, 2))
+
+FrameKind = Literal["frame", "crop", "unlabelled"]
 
 
 @dataclass(frozen=True)
 class MitosisFrame:
-    """An image in which every mitosis is labelled.
+    """An image in which every mitosis is labelled, unless it is of the kind "unlabelled".
 
     Attributes:
         name: Its path within the set.
@@ -40,6 +44,9 @@ class MitosisFrame:
         mpp: µm per pixel, or None for the scale that the file states.
         mitoses: (N, 2) x, y in pixels.
         lookalikes: (M, 2), labelled as not being mitoses.
+        kind: A crop was cut around a mitosis, so it says nothing of how common they or false marks are.
+        domain: Its tumour, lab or scanner, where that is known.
+        source, weight: Its set's name and weight, in a mixture.
     """
 
     name: str
@@ -48,6 +55,10 @@ class MitosisFrame:
     mpp: float | None
     mitoses: np.ndarray
     lookalikes: np.ndarray
+    kind: FrameKind = "frame"
+    domain: str = ""
+    source: str = ""
+    weight: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -60,9 +71,12 @@ class MitosisSet:
 
 
 def load_mitosis_set(
-    path: str | Path, *, mpp: float | None = None, test_cases: Sequence[str] = ()
+    path: str | Path, *, mpp: float | None = None, test_cases: Sequence[str] = (), split: bool = True
 ) -> MitosisSet:
-    """Read the labels under `path`. The test cases are `test_cases`, or else those in a folder named test."""
+    """Read the labels under `path`. The test cases are `test_cases`, or else those in a folder named test.
+
+    Without `split`, every frame is returned as a training frame.
+    """
     root = Path(path)
     if not root.is_dir():
         raise InputError(f"{root}: not a folder; give the folder that holds the frames and their labels")
@@ -71,36 +85,73 @@ def load_mitosis_set(
     for file in filter(is_picture, files):
         images[file.stem].append(file)
     frames = [*_midog_frames(root, files, images, mpp), *_labelled_frames(root, files, images, mpp)]
+    frames = frames or list(_crops(root, files, mpp))
     if not frames:
         raise InputError(
-            f"{root}: no labelled frames; give each image a FRAME_mitosis.csv or a FRAME.geojson of points"
+            f"{root}: no labelled frames; give each image a FRAME_mitosis.csv or a FRAME.geojson of points, "
+            f"or list crops in a {CROP_TABLE}"
         )
     if len({frame.path for frame in frames}) < len(frames):
         twice = next(frame for frame in frames if sum(other.path == frame.path for other in frames) > 1)
         raise InputError(f"{twice.path}: labelled by two files; keep one of them")
 
-    cases = {frame.case for frame in frames}
-    if unknown := sorted(set(test_cases) - cases):
-        raise InputError(
-            f"{root}: has no case {unknown[0]!r}; choose --data.test_cases among {sorted(cases)[:12]}"
-        )
-    tested = set(test_cases) or {frame.case for frame in frames if _in_test_folder(frame)}
-    if not test_cases and (both := tested & {frame.case for frame in frames if not _in_test_folder(frame)}):
-        raise InputError(
-            f"{root}: case {min(both)} has frames in and outside the test folder, which flatters scores; "
-            "name whole cases with --data.test_cases"
-        )
     labelled = {frame.path for frame in frames}
     painted = {frame.path.stem + end for frame in frames for end in ("_mitosis", "_not_mitosis")}
     painted |= {frame.path.stem for frame in frames if _MITOS_NAME.fullmatch(frame.path.stem)}
     unpaired = [
         file for file in filter(is_picture, files) if file not in labelled and file.stem not in painted
     ]
-    return MitosisSet(
-        [frame for frame in frames if frame.case not in tested],
-        [frame for frame in frames if frame.case in tested],
-        unpaired,
-    )
+    train, test = set_test_cases_aside(frames, test_cases, root) if split else (frames, [])
+    return MitosisSet(train, test, unpaired)
+
+
+def set_test_cases_aside(
+    frames: Sequence[MitosisFrame], test_cases: Sequence[str], where: str | Path
+) -> tuple[list[MitosisFrame], list[MitosisFrame]]:
+    """The training frames and the test frames, with no case among both."""
+    cases = {frame.case for frame in frames}
+    if unknown := sorted(set(test_cases) - cases):
+        raise InputError(
+            f"{where}: has no case {unknown[0]!r}; choose `data.test_cases=` among {sorted(cases)[:12]}"
+        )
+    tested = set(test_cases) or {frame.case for frame in frames if _in_test_folder(frame)}
+    if not test_cases and (both := tested & {frame.case for frame in frames if not _in_test_folder(frame)}):
+        raise InputError(
+            f"{where}: case {min(both)} has frames in and outside the test folder, which flatters scores; "
+            "name whole cases with `data.test_cases=`"
+        )
+    return [f for f in frames if f.case not in tested], [f for f in frames if f.case in tested]
+
+
+def load_unlabelled(path: str | Path, mpp: float | None) -> list[MitosisFrame]:
+    """The colour images under `path`, but for those in a folder named test. Grey ones are taken for masks."""
+    root, frames = Path(path), []
+    for image in filter(is_picture, visible_files(root)):
+        name = image.relative_to(root)
+        case = _case_folder(name) or image.stem
+        frame = MitosisFrame(name.as_posix(), case, image, mpp, _NO_POINTS, _NO_POINTS, "unlabelled")
+        with decoding(image), open_header(image) as header:
+            if len(header.getbands()) >= 3 and not _in_test_folder(frame):
+                frames.append(frame)
+    if not frames:
+        raise InputError(f"{root}: no colour images outside a test folder; give a folder of H&E images")
+    return frames
+
+
+def _crops(root: Path, files: list[Path], mpp: float | None) -> Iterator[MitosisFrame]:
+    for table in (file for file in files if file.name.lower() == CROP_TABLE):
+        for crop in read_crop_table(table):
+            name = crop.path.relative_to(root) if crop.path.is_relative_to(root) else Path(crop.path.name)
+            if not (case := crop.case or _case_folder(name)):
+                raise InputError(f"{table}: {name} has no case, by which crops are split; add a column case")
+            points = crop.mitoses, crop.lookalikes
+            yield MitosisFrame(
+                name.as_posix(), case, crop.path, crop.mpp or mpp, *points, "crop", crop.domain
+            )
+
+
+def _case_folder(name: Path) -> str:
+    return "/".join(folder for folder in name.parts[:-1] if not _SPLIT_FOLDER.search(folder))
 
 
 def _midog_frames(
@@ -137,22 +188,16 @@ def _labelled_frames(
         if ending == ".csv":
             mitoses = read_mitos_pixels(labels)
         elif ending == "_mitosis.csv":
-            mitoses = read_mitos_points(labels)
+            mitoses, lookalikes = read_mitos_points(labels)
             if (others := labels.with_name(f"{stem}_not_mitosis.csv")).exists():
-                lookalikes = read_mitos_points(others)
+                lookalikes = np.vstack([lookalikes, read_point_table(others).xy])
         else:
             mitoses, lookalikes = _qupath_points(labels)
 
         name = image.relative_to(root)
-        folders = [folder for folder in name.parts[:-1] if not _SPLIT_FOLDER.search(folder)]
         # A folder is a case only where it holds the labels too: `images/` beside `labels/` is none.
-        case = (
-            contest[2]
-            if contest
-            else "/".join(folders)
-            if folders and labels.parent == image.parent
-            else stem
-        )
+        folder = _case_folder(name) if labels.parent == image.parent else ""
+        case = contest[2] if contest else folder or stem
         scale = _mitos_scale(image, contest) if contest and mpp is None else mpp
         yield MitosisFrame(name.as_posix(), case, image, scale, mitoses, lookalikes)
 
@@ -161,13 +206,7 @@ def _qupath_points(path: Path) -> tuple[np.ndarray, np.ndarray]:
     xy, classes = read_points(path)
     if not len(xy) and len(read_annotations(path).shapes):
         raise InputError(f"{path}: holds shapes but no points; mark each mitosis with QuPath's points tool")
-    lookalike = np.array([bool(_LOOKALIKE_CLASS.search(name)) for name in classes], bool)
-    if others := [name for name in classes[~lookalike] if name and "mito" not in name.lower()]:
-        raise InputError(
-            f"{path}: it is unclear whether points of class {others[0]!r} are mitoses; "
-            "class them as 'Mitosis' or 'Not mitosis', or leave them out"
-        )
-    return xy[~lookalike], xy[lookalike]
+    return split_by_class(xy, classes, path)
 
 
 def _nearest(labels: Path, images: list[Path]) -> Path:
@@ -186,7 +225,7 @@ def _mitos_scale(image: Path, name: re.Match[str]) -> float:
         factor = full_width / header.width
     if abs(factor - round(factor)) > 0.01 or factor < 0.5:
         raise InputError(
-            f"{image}: not the size of the contest's frames; give its µm per pixel with --data.mpp"
+            f"{image}: not the size of the contest's frames; give its µm per pixel with `data.mpp=`"
         )
     return mpp * round(factor)
 

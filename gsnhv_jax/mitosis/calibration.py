@@ -10,15 +10,19 @@ def probabilities(evidence: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return 0.5 + 0.5 * np.tanh((evidence @ weights[:-1] + weights[-1]) / 2)
 
 
-def fit_weights(evidence: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Platt scaling: logistic regression, with a weak ridge that keeps separable scores finite."""
+def fit_weights(evidence: np.ndarray, labels: np.ndarray, worth: float = 1.0) -> np.ndarray:
+    """Platt scaling: logistic regression, with a weak ridge that keeps separable scores finite.
+
+    A mitosis counts `worth` times as much as a negative.
+    """
     from scipy.optimize import minimize
 
     design = np.column_stack([evidence, np.ones(len(evidence))])
+    counts = np.where(labels, worth, 1.0)
 
     def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        loss = np.logaddexp(0, np.where(labels, -1, 1) * (design @ weights)).sum()
-        gradient = design.T @ (probabilities(evidence, weights) - labels)
+        loss = counts @ np.logaddexp(0, np.where(labels, -1, 1) * (design @ weights))
+        gradient = design.T @ (counts * (probabilities(evidence, weights) - labels))
         return loss + 0.05 * weights @ weights, gradient + 0.1 * weights
 
     return minimize(objective, np.zeros(design.shape[1]), jac=True).x

@@ -4,28 +4,14 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gsnhv_jax.data.augment import AugmentConfig
+from gsnhv_jax.data.mitosis_mixture import MitosisDataConfig
 from gsnhv_jax.errors import InputError
 from gsnhv_jax.mitosis.features.seagull import SeagullConfig
 from gsnhv_jax.mitosis.preprocess import PreprocessConfig
-from gsnhv_jax.training.config import LoopConfig
+from gsnhv_jax.training.config import LoopConfig, OptimizerConfig
 
 ClassifierKind = Literal["resnet", "pixels", "quartet", "cnn", "mlp", "rnn", "gru", "bilstm"]
 INCEPTION = "timm/inception_v4.tf_in1k"
-
-
-@dataclass(frozen=True)
-class MitosisDataConfig:
-    """The labelled frames.
-
-    Attributes:
-        path: A folder of MITOS 2012, MITOS-ATYPIA-14, MIDOG, or images with QuPath points.
-        mpp: µm per pixel of all frames, where the files or the contest do not give it.
-        test_cases: Cases to keep for the test. By default, those in a folder named test.
-    """
-
-    path: str | None = None
-    mpp: float | None = None
-    test_cases: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -39,20 +25,24 @@ class RoiConfig:
         patch: Side of a training patch, in pixels.
         entropy_weight: Weight of the entropy regulariser beside the Dice loss.
         cross_entropy_weight: Weight of cross-entropy, which the paper does not use.
-        folds: Groups of cases. Each group's candidates come from a network trained on the others.
+        folds: In cross-validation, groups of cases. Each one's candidates come from the others' network.
         augment: Changes to the training patches.
-        loop: Length and optimiser.
+        loop: Length and optimiser of each round.
+        rounds: Times that it is trained, each on from the last and most around that one's false peaks.
+        transplant: The share of patches in which a cell is set among another patch's tissue.
     """
 
     enabled: bool = True
-    widths: tuple[int, ...] = (16, 32, 48, 64)
+    widths: tuple[int, ...] = (32, 64, 96, 128)
     disc_um: float = 5.0
-    patch: int = 96
+    patch: int = 64
     entropy_weight: float = 0.25
-    cross_entropy_weight: float = 0.0
+    cross_entropy_weight: float = 10.0
     folds: int = 2
     augment: AugmentConfig = AugmentConfig(zoom=0.2, stretch=0.1, stain=0.7, degrade=0.08, blank=0.03)
-    loop: LoopConfig = LoopConfig(steps=1500, batch_size=16, validate_every=500, log_every=100)
+    loop: LoopConfig = LoopConfig(steps=1500, batch_size=48, validate_every=500, log_every=100)
+    rounds: int = 3
+    transplant: float = 0.3
 
     def __post_init__(self) -> None:
         if len(self.widths) < 3 or self.patch % 2 ** len(self.widths) or self.folds < 2:
@@ -81,31 +71,39 @@ class ClassifierConfig:
     """The stage that judges each candidate.
 
     Attributes:
-        kind: Two look at the crop and need no features: "resnet", fine-tuned from ImageNet, and "pixels", a
-            small CNN trained from nothing. The others take the selected features: the paper's "quartet", or
-            one of the single networks that it is compared with.
+        kind: "resnet" looks at the crop, and is fine-tuned from ImageNet. The paper's "quartet" takes the
+            selected features, as do the single networks that it is compared with.
+            "pixels" is no longer trained.
         pretrained: For "resnet", a ResNet-18: a Hugging Face name, or a folder with timm's weights.
-        widths: For "pixels", the channels of each level.
-        augment: For "resnet" and "pixels", changes to the training crops.
-        transplant: For those two, the share of crops whose candidate is set among another one's surroundings.
-            With few cases a network otherwise learns which tissue has mitoses, and not what one looks like.
-        ensemble: Keep each fold's classifier beside the one trained on all cases, and average them.
+        widths: Has no effect.
+        augment: For "resnet", changes to the training crops.
+        transplant: For "resnet", the share of crops whose candidate is set among another one's surroundings.
+            A network otherwise learns which tissue has mitoses, and not what one looks like.
+        ensemble: In cross-validation, average each fold's classifier with the one trained on all cases.
         use_roi_score: Let the ROI network's score count towards the final probability.
-        loop: Length and optimiser.
+        loop: Length and optimiser of each round.
+        rounds: For "resnet", times that it is trained, each on from the last and most on that one's errors.
     """
 
-    kind: ClassifierKind = "pixels"
+    kind: ClassifierKind = "resnet"
     pretrained: str = "timm/resnet18.a1_in1k"
     widths: tuple[int, ...] = (32, 64, 96, 128)
-    augment: AugmentConfig = AugmentConfig(zoom=0.2, stretch=0.1, stain=0.7, degrade=0.08, blank=0.03)
-    transplant: float = 0.0
+    augment: AugmentConfig = AugmentConfig(zoom=0.2, stretch=0.1, stain=0.6, degrade=0.04, blank=0.03)
+    transplant: float = 0.6
     ensemble: bool = False
-    use_roi_score: bool = False
-    loop: LoopConfig = LoopConfig(steps=2000, batch_size=32, validate_every=500, log_every=100)
+    use_roi_score: bool = True
+    loop: LoopConfig = LoopConfig(
+        steps=1700,
+        batch_size=32,
+        validate_every=500,
+        log_every=100,
+        optimizer=OptimizerConfig(name="adamw", learning_rate=1e-3, warmup=0.05),
+    )
+    rounds: int = 3
 
     @property
     def sees_pixels(self) -> bool:
-        return self.kind in ("resnet", "pixels")
+        return self.kind == "resnet"
 
 
 @dataclass(frozen=True)
@@ -114,7 +112,7 @@ class MitosisConfig:
 
     Attributes:
         job: Tells `gsnhv train` that this is a mitosis detector.
-        data: The labelled frames.
+        data: The labelled frames and crops, and tissue without labels.
         mpp: µm per pixel at which the detector works. Every input is rescaled to it.
         preprocess: Steps fitted to each frame or slide.
         roi: The network that proposes candidates.
@@ -122,9 +120,12 @@ class MitosisConfig:
         deep: Features from the modified Inception-v4.
         selection: Seagull feature selection.
         classifier: The stage that judges each candidate.
-        folds: Groups of training cases for cross-validation, which also sets the final threshold.
+        folds: With 0, some cases are held out to set the threshold. With 2 or more, it is set by
+            cross-validation on that many groups of cases, and the detector then learns from all. Comparisons
+            and ensembles need that, and take 0 for 5.
         comparison_folds: Groups of cases on which the paper's comparisons are run; 0 for no comparisons.
         match_um: A detection counts within this distance of a mitosis.
+        init: A detector to go on from: default, a run's folder or a model file. What it held out stays so.
     """
 
     job: Literal["mitosis"] = "mitosis"
@@ -132,17 +133,34 @@ class MitosisConfig:
     mpp: float = 0.4546
     preprocess: PreprocessConfig = PreprocessConfig()
     roi: RoiConfig = RoiConfig()
-    candidates_per_mm2: float = 120.0
+    candidates_per_mm2: float = 200.0
     deep: DeepConfig = DeepConfig()
     selection: SeagullConfig = SeagullConfig()
     classifier: ClassifierConfig = ClassifierConfig()
-    folds: int = 5
+    folds: int = 0
     comparison_folds: int = 0
     match_um: float = 8.0
+    init: str | None = None
 
     def __post_init__(self) -> None:
-        if self.folds < 2 or self.comparison_folds == 1 or self.comparison_folds < 0:
-            raise InputError("folds must be 2 or more, and comparison_folds that or 0")
+        if any(folds == 1 or folds < 0 for folds in (self.folds, self.comparison_folds)):
+            raise InputError("folds and comparison_folds must each be 0, or 2 or more")
+        if self.classifier.kind == "pixels":
+            raise InputError(
+                "the pixels classifier is no longer trained, though its models still load; "
+                "use `classifier.kind=resnet`"
+            )
+        if min(self.roi.rounds, self.classifier.rounds) < 1:
+            raise InputError("roi.rounds and classifier.rounds must be at least 1")
+        if not self.folds and (self.comparison_folds or self.classifier.ensemble):
+            object.__setattr__(self, "folds", 5)
+        if self.folds and (
+            self.data.validation_cases
+            or any(entry.role in ("train_only", "validation") for entry in self.data.sets)
+        ):
+            raise InputError(
+                "cross-validation holds out every case in turn; for roles and named cases, use `folds=0`"
+            )
         if min(self.mpp, self.candidates_per_mm2, self.match_um) <= 0:
             raise InputError("mpp, candidates_per_mm2 and match_um must be above 0")
         if self.comparison_folds and self.classifier.sees_pixels:

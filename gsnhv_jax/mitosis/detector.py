@@ -58,6 +58,7 @@ class MitosisDetector:
         name, fingerprint: Of the saved model.
         description: Its scale, stages and thresholds.
         roi: The ROI network's Linen module and variables, if it has one.
+        classifier, members: The second stage's Linen module, and each set of its variables that is averaged.
     """
 
     def __init__(self, model: SavedModel, backbone: str | Path | None = None) -> None:
@@ -72,8 +73,8 @@ class MitosisDetector:
             if about.roi_widths
             else None
         )
-        self._classifier = classifier_module(about.classifier, about.classifier_widths)
-        self._members = list(jax.device_put(variables["members"]).values())
+        self.classifier = classifier_module(about.classifier, about.classifier_widths)
+        self.members = list(jax.device_put(variables["members"]).values())
         self._backbone = Backbone(str(backbone or INCEPTION)) if about.backbone else None
         if self._backbone and self._backbone.fingerprint != about.backbone:
             raise InputError(
@@ -110,15 +111,15 @@ class MitosisDetector:
 
     def judge(self, rgb: np.ndarray, xy: np.ndarray, preprocessor: Preprocessor) -> np.ndarray:
         """The second stage's (N,) log-odds for N ≥ 1 positions in a recoloured image at the model's scale."""
-        if isinstance(self._classifier, CropClassifier):
-            crops = cut_crops(rgb, xy, self._classifier.side)
-            return judge_pixels(self._classifier, self._members, preprocessor.standardise(crops))
+        if isinstance(self.classifier, CropClassifier):
+            crops = cut_crops(rgb, xy, self.classifier.side)
+            return judge_pixels(self.classifier, self.members, preprocessor.standardise(crops))
 
         from gsnhv_jax.mitosis.features.describe import describe_crops
 
         crops = cut_crops(rgb, xy, FEATURE_CROP)
         described = describe_crops(crops, preprocessor.standardise(crops), self._backbone)
-        return judge_features(self._classifier, self._members, described)
+        return judge_features(self.classifier, self.members, described)
 
 
 class TiledDetection:

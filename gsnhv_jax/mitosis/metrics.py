@@ -1,12 +1,14 @@
 """Detection scores, and the paper's patch measures."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import maximum_bipartite_matching
 from scipy.spatial import KDTree
+
+from gsnhv_jax.data.mitosis_sets import FrameKind
 
 MATCH_RADIUS_UM = 8.0
 
@@ -19,6 +21,8 @@ class ScoredFrame:
     mitoses: np.ndarray  # (M, 2)
     candidates: np.ndarray  # (N, 2)
     probabilities: np.ndarray  # (N,)
+    kind: FrameKind = "frame"
+    domain: str = ""
 
 
 def near(points: np.ndarray, others: np.ndarray, radius: float) -> np.ndarray:
@@ -34,8 +38,10 @@ def count_matches(true: np.ndarray, detected: np.ndarray, radius: float = MATCH_
     return np.array([hits, len(detected) - hits, len(true) - hits])
 
 
-def best_threshold(frames: Sequence[ScoredFrame], radius: float = MATCH_RADIUS_UM) -> float:
-    """The probability threshold, in hundredths, of highest pooled F1.
+def best_threshold(
+    frames: Sequence[ScoredFrame], radius: float = MATCH_RADIUS_UM, worth: float = 1.0
+) -> float:
+    """The probability threshold, in hundredths, of highest pooled F1, if each mitosis counts `worth` times.
 
     The curve is averaged over ±0.05 first, since with a few hundred mitoses its raw maximum is mostly luck.
     """
@@ -46,7 +52,7 @@ def best_threshold(frames: Sequence[ScoredFrame], radius: float = MATCH_RADIUS_U
         kept = (frame.probabilities >= thresholds[:, None]).sum(axis=1)
         for count in np.unique(kept):
             counts[kept == count] += count_matches(frame.mitoses, frame.candidates[order[:count]], radius)
-    smoothed = np.convolve(np.pad(_f1(counts), 5, mode="edge"), np.ones(11), mode="valid")
+    smoothed = np.convolve(np.pad(_f1(counts * [worth, 1, worth]), 5, mode="edge"), np.ones(11), mode="valid")
     best = thresholds[np.isclose(smoothed, smoothed.max())]
     return float(best[len(best) // 2])
 
@@ -87,22 +93,46 @@ def patch_measures(labels: np.ndarray, predicted: np.ndarray) -> dict[str, float
 def score_frames(
     frames: Sequence[ScoredFrame], thresholds: Sequence[float], radius: float = MATCH_RADIUS_UM
 ) -> dict:
-    """Detection scores, pooled and by case, and the candidates' patch measures, at each frame's threshold."""
-    kept = [frame.probabilities >= threshold for frame, threshold in zip(frames, thresholds, strict=True)]
-    counts = np.array(
-        [count_matches(f.mitoses, f.candidates[k], radius) for f, k in zip(frames, kept, strict=True)]
-    )
+    """Scores at each frame's threshold: pooled, and under "cases" and "domains".
+
+    Whole frames give detection scores and the candidates' patch measures. Crops give a recall, under "crops".
+    """
+    scores: dict = {}
+    for kind in ("frame", "crop"):
+        pairs = [(f, f.probabilities >= t) for f, t in zip(frames, thresholds, strict=True) if f.kind == kind]
+        if pairs:
+            of_kind = _score_kind(pairs, radius, detection_scores if kind == "frame" else _crop_scores)
+            scores |= of_kind if kind == "frame" else {"crops": of_kind}
+    return scores
+
+
+def _score_kind(
+    pairs: Sequence[tuple[ScoredFrame, np.ndarray]], radius: float, pooled: Callable[[np.ndarray], dict]
+) -> dict:
+    frames, kept = zip(*pairs, strict=True)
+    counts = np.array([count_matches(frame.mitoses, frame.candidates[its], radius) for frame, its in pairs])
     reachable = sum(count_matches(frame.mitoses, frame.candidates, radius)[0] for frame in frames)
     labels = np.concatenate([near(frame.candidates, frame.mitoses, radius) for frame in frames])
-    cases = np.array([frame.case for frame in frames])
+
+    def by(names: list[str]) -> dict[str, dict]:
+        return {name: pooled(counts[np.equal(names, name)]) for name in sorted(set(names) - {""})}
+
     return {
-        **detection_scores(counts),
+        **pooled(counts),
         "frames": len(frames),
         "candidates": len(labels),
         "candidate_recall": _ratio(int(reachable), sum(len(frame.mitoses) for frame in frames)),
         "patches": patch_measures(labels, np.concatenate(kept)),
-        "cases": {str(case): detection_scores(counts[cases == case]) for case in np.unique(cases)},
+        "cases": by([frame.case for frame in frames]),
+        "domains": by([frame.domain for frame in frames]),
     }
+
+
+def _crop_scores(counts: np.ndarray) -> dict:
+    """No precision or F1: a crop holds so little besides its mitosis that they would flatter."""
+    hits, false, missed = counts.sum(axis=0).tolist()
+    counted = {"true_positives": hits, "false_positives": false, "false_negatives": missed}
+    return {"recall": _ratio(hits, hits + missed), **counted}
 
 
 def _f1(counts: np.ndarray) -> np.ndarray:

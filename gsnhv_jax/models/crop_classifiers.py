@@ -33,7 +33,7 @@ class CropClassifier(nn.Module):
 
 
 class CropCNN(CropClassifier):
-    """A small network that trains from nothing."""
+    """The "pixels" classifier of stored models. It is no longer trained."""
 
     side: ClassVar[int] = 64
 

@@ -19,6 +19,8 @@ class BackboneOutputs(NamedTuple):
 
 
 class DeepFeatures(NamedTuple):
+    """What the additions give: the features, and the logits of the two classifiers that train them."""
+
     features: jax.Array  # (N, 1536 + 512)
     logits: jax.Array  # (N, 2)
     auxiliary_logits: jax.Array  # (N, 2)

@@ -1,27 +1,33 @@
 """A mitosis training run: from a folder of labelled frames to a saved detector and its scores."""
 
 import hashlib
+import json
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, fields, is_dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
 
 from gsnhv_jax.atomic import write_json
-from gsnhv_jax.data.mitosis_sets import MitosisFrame, MitosisSet, load_mitosis_set
+from gsnhv_jax.data.mitosis_mixture import Cases, case_marks, hold_out, listed_cases, load_mixture
+from gsnhv_jax.data.mitosis_sets import MitosisFrame, MitosisSet
 from gsnhv_jax.errors import InputError
 from gsnhv_jax.mitosis.config import MitosisConfig
 from gsnhv_jax.mitosis.description import MitosisDescription
 from gsnhv_jax.mitosis.detector import MitosisDetector
-from gsnhv_jax.mitosis.training.stages import Stages
-from gsnhv_jax.mitosis.training.validation import CrossValidation, comparisons, cross_validate
+from gsnhv_jax.mitosis.training.cache import StageCache, setting_names
+from gsnhv_jax.mitosis.training.classifier import Classifier
+from gsnhv_jax.mitosis.training.proposals import Proposals
+from gsnhv_jax.mitosis.training.start import Start, load_start
+from gsnhv_jax.mitosis.training.validation import Calibration, HeldOutEvidence, comparisons
 from gsnhv_jax.models.saved import MODEL_FILE, save_model
 from gsnhv_jax.progress import Progress
 from gsnhv_jax.runtime import reuse_freed_memory
 from gsnhv_jax.scoring.mitoses import score_detector
 from gsnhv_jax.scoring.scores import METRICS_FILE
-from gsnhv_jax.training.run_folder import claim_run
+from gsnhv_jax.training.run_folder import CONFIG_FILE, claim_run
 
 
 def train_mitosis(
@@ -42,69 +48,140 @@ def train_mitosis(
         tell: Called with what was found in the data, and as each part starts.
 
     Returns:
-        The content of `metrics.json`: "cross_validation", and perhaps "comparisons" and "test".
+        The content of `metrics.json`: "threshold", "validation" or "cross_validation", and perhaps
+        "comparisons" and "test".
     """
     out = Path(out)
     reuse_freed_memory()
-    data = _load(config, tell)
-    settings = asdict(config)
-    # The frames' content stands for their place, and more comparisons change nothing that is there.
-    del settings["data"]["path"], settings["comparison_folds"]
-    stages = Stages(config, data.train, out / "stages", progress)
+    stored = _stored_settings(out)
+    config = _as_started(config, stored)
+    data, start = _load(config, tell), load_start(config)
+    marks = case_marks(data.train)
+    held = _held_out(config, data.train, marks, start)
+    names = setting_names(config, stored)
+    cache = StageCache(out / "stages", progress or (lambda stage, done, total: None), names)
+    classifier = Classifier(proposals := Proposals(config, data.train, cache, held, start))
     # Weights that can't be had should stop the run before it has cost anything.
-    _ = stages.backbone, stages.pretrained
+    _ = classifier.backbone, classifier.pretrained
 
-    with claim_run(out, settings | {"training_frames": _digest(data.train)}):
-        tell(f"Cross-validating on {len(stages.split(config.folds))} groups of cases")
-        validation = cross_validate(stages, config.folds)
-        tell("Training on all cases")
-        _save(stages, validation, out / MODEL_FILE)
-        metrics = {"threshold": validation.threshold, "cross_validation": validation.scores}
+    with claim_run(out, _settings(config, data.train, start)):
+        groups = proposals.split(config.folds) if config.folds else [held]
+        tell(
+            f"Holding out {len(held)} cases" if held else f"Cross-validating on {len(groups)} groups of cases"
+        )
+        evidence = HeldOutEvidence(classifier, groups)
+        calibration = evidence.calibrate()
+        _save(classifier, calibration, marks, out / MODEL_FILE)
+        detector = MitosisDetector.load(out, backbone=config.deep.backbone)
+
+        def score(frames: Sequence[MitosisFrame]) -> dict:
+            return score_detector(detector, frames, match_um=config.match_um, progress=progress)
+
+        metrics: dict[str, Any] = {"threshold": calibration.threshold}
+        if held:
+            metrics["validation"] = score(
+                [f for f in data.train if f.case in held and f.kind != "unlabelled"]
+            )
+        else:
+            metrics["cross_validation"] = evidence.cross_validate()
         for name, variant in comparisons(config).items() if config.comparison_folds else ():
             tell(f"Comparison: {name}")
-            compared = cross_validate(
-                Stages(variant, data.train, stages.folder, progress), config.comparison_folds
-            )
-            metrics.setdefault("comparisons", {})[name] = compared.scores  # type: ignore[index]
+            other = Classifier(Proposals(variant, data.train, cache))
+            compared = HeldOutEvidence(other, proposals.split(config.comparison_folds)).cross_validate()
+            metrics.setdefault("comparisons", {})[name] = compared
         if test and data.test:
-            detector = MitosisDetector.load(out, backbone=config.deep.backbone)
-            metrics["test"] = score_detector(detector, data.test, match_um=config.match_um, progress=progress)
+            metrics["test"] = score(data.test)
         write_json(out / METRICS_FILE, metrics)
     return metrics
 
 
 def _load(config: MitosisConfig, tell: Callable[[str], None]) -> MitosisSet:
-    if config.data.path is None:
-        raise InputError("no frames to train on; give their folder with --data.path")
-    data = load_mitosis_set(config.data.path, mpp=config.data.mpp, test_cases=config.data.test_cases)
-    for name, frames in (("Training", data.train), ("Test", data.test)):
-        cases, mitoses = {frame.case for frame in frames}, sum(len(frame.mitoses) for frame in frames)
-        tell(f"{name}: {mitoses:,} mitoses in {len(frames):,} frames of {len(cases)} cases")
+    data = load_mixture(config.data)
+    for name in config.data.named_sets():
+        for side, of_side in (("training", data.train), ("test", data.test)):
+            if frames := [frame for frame in of_side if frame.source == name]:
+                cases, mitoses = {frame.case for frame in frames}, sum(len(frame.mitoses) for frame in frames)
+                labels = "no labels" if frames[0].kind == "unlabelled" else f"{mitoses:,} mitoses"
+                tell(f"{name}, {side}: {labels} in {len(frames):,} images of {len(cases)} cases")
     if data.unpaired:
         tell(f"Left out for want of labels: {len(data.unpaired):,} images, such as {data.unpaired[0]}")
     if len({frame.case for frame in data.train if len(frame.mitoses)}) < 2:
         raise InputError(
-            f"{config.data.path}: thresholds are set on held-out cases, so two training cases with mitoses "
-            "are needed at least; give each patient a folder"
+            f"{config.data.path or 'the data'}: thresholds are set on held-out cases, so two training cases "
+            "with mitoses are needed at least; give each patient a folder"
         )
     return data
 
 
-def _save(stages: Stages, validation: CrossValidation, path: Path) -> None:
-    config, roi = stages.config, stages.roi_network(stages.cases)
-    left_out = [frozenset(), *(stages.split(config.folds) if config.classifier.ensemble else [])]
-    members = {str(index): stages.classifier(stages.cases - held) for index, held in enumerate(left_out)}
+def _held_out(
+    config: MitosisConfig, frames: Sequence[MitosisFrame], marks: dict[str, set[str]], start: Start
+) -> Cases:
+    learnt, held = listed_cases(marks, start.learnt), listed_cases(marks, start.held_out)
+    if not config.folds:
+        return hold_out(frames, config.data, held_before=held - learnt, learnt_before=learnt)
+    if learnt:
+        raise InputError(
+            f"{config.init}: learnt from case {min(learnt)}, which no fold can score; use `folds=0`"
+        )
+    return frozenset()
+
+
+def _settings(config: MitosisConfig, frames: Sequence[MitosisFrame], start: Start) -> dict[str, Any]:
+    """The content of files stands for their place, and more comparisons change nothing that is there."""
+    settings = asdict(config)
+    del settings["data"]["path"], settings["data"]["root"], settings["comparison_folds"]
+    for entry in settings["data"]["sets"]:
+        del entry["path"]
+    return settings | {"init": start.fingerprint, "training_frames": _digest(frames)}
+
+
+def _stored_settings(out: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads((out / CONFIG_FILE).read_bytes())["settings"])
+    except (OSError, ValueError, KeyError, TypeError):  # A new run, or a folder that `claim_run` will refuse.
+        return {}
+
+
+def _as_started(config: MitosisConfig, stored: dict[str, Any]) -> MitosisConfig:
+    """A run from before there were rounds had other defaults. It keeps them wherever `config` has today's."""
+    if "roi" not in stored or "rounds" in stored["roi"]:
+        return config
+
+    def restored(given: Any, default: Any, old: Any) -> Any:
+        if not is_dataclass(given) or isinstance(given, type):
+            return given if given != default else tuple(old) if isinstance(old, list) else old
+        names = [field.name for field in fields(given) if field.name in old]
+        return replace(given, **{n: restored(getattr(given, n), getattr(default, n), old[n]) for n in names})
+
+    added = {"roi": {"rounds": 1, "transplant": 0.0}, "classifier": {"rounds": 1}}
+    return restored(
+        config, MitosisConfig(), stored | {name: stored[name] | new for name, new in added.items()}
+    )
+
+
+def _save(classifier: Classifier, calibration: Calibration, marks: dict[str, set[str]], path: Path) -> None:
+    proposals = classifier.proposals
+    config, learnt, start = proposals.config, proposals.learnt, proposals.start
+    roi = proposals.network(learnt)
+    left_out = [frozenset(), *(proposals.split(config.folds) if config.classifier.ensemble else [])]
+    members = {str(index): classifier.member(learnt - held) for index, held in enumerate(left_out)}
     description = MitosisDescription(
         mpp=config.mpp,
         preprocess=config.preprocess,
         roi_widths=config.roi.widths if roi else (),
-        candidate_threshold=stages.candidate_threshold(),
+        candidate_threshold=proposals.threshold(),
         classifier=config.classifier.kind,
-        classifier_widths=config.classifier.widths,
-        backbone=stages.backbone.fingerprint if stages.backbone else None,
-        weights=tuple(validation.weights.tolist()),
-        threshold=validation.threshold,
-        training={"cases": len(stages.cases), "frames": len(stages.frames)},
+        classifier_widths=(),
+        backbone=classifier.backbone.fingerprint if classifier.backbone else None,
+        weights=tuple(calibration.weights.tolist()),
+        threshold=calibration.threshold,
+        training={
+            "cases": len(learnt),
+            "frames": sum(frame.case in learnt for frame in proposals.frames),
+            "init": start.fingerprint,
+            "learnt": sorted({*start.learnt, *(min(marks[case]) for case in learnt)}),
+            "held_out": sorted({*start.held_out, *(min(marks[case]) for case in proposals.held)}),
+        },
     )
     variables = {"members": members, **({"roi": roi.variables} if roi else {})}
     # Convolution kernels are nearly all of the file, and a batch norm follows each: half precision is ample.

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gsnhv_jax import InputError
-from gsnhv_jax.data.mitosis_points import read_midog, read_mitos_pixels, read_mitos_points
+from gsnhv_jax.data.mitosis_points import read_midog, read_mitos_pixels, read_mitos_points, split_by_class
 
 
 def written(folder, content, name="a.csv"):
@@ -34,6 +34,33 @@ def test_midog_boxes_are_two_corners(tmp_path):
 
 
 def test_the_contests_own_files(real_data):
-    assert read_mitos_points(real_data / "formats/mitos14/A03_00Aa_mitosis.csv").tolist() == [[1094, 1223]]
-    assert read_mitos_points(real_data / "formats/mitos14/A03_00Cb_mitosis.csv").shape == (0, 2)
+    assert read_mitos_points(real_data / "formats/mitos14/A03_00Aa_mitosis.csv")[0].tolist() == [[1094, 1223]]
+    assert read_mitos_points(real_data / "formats/mitos14/A03_00Cb_mitosis.csv")[0].shape == (0, 2)
     assert read_mitos_pixels(real_data / "formats/mitos12/A00_01.csv")[0] == pytest.approx([606, 312], abs=15)
+
+
+@pytest.mark.parametrize(
+    ("meaning", "names"),
+    [
+        (0, ["", "Mitosis", "mitotic_figure", "Atypical mitosis", "Mitosis: atypical", "Metaphase", "MF"]),
+        (
+            1,
+            [
+                "False mitosis",
+                "Mitosis-like",
+                "Apoptosis (not mitosis)",
+                "NonMitotic",
+                "not a mitotic figure",
+            ],
+        ),
+        (1, ["Look-alike", "Hard negative", "Mitosis: imposter", "Pseudomitosis", "mitosis mimic"]),
+        (None, ["Mitosis?", "Possible mitosis", "Mitochondria", "Mitosis -", "Not sure", "Apoptosis", "*"]),
+    ],
+)
+def test_a_class_is_a_mitosis_a_lookalike_or_asked_about(meaning, names):
+    for name in names:
+        if meaning is None:
+            with pytest.raises(InputError, match="unclear whether"):
+                split_by_class(np.zeros((1, 2)), np.array([name]), "a.geojson")
+        else:
+            assert len(split_by_class(np.zeros((1, 2)), np.array([name]), "a.geojson")[meaning]) == 1, name

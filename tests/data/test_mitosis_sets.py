@@ -105,7 +105,7 @@ def test_a_case_on_both_sides_is_refused_until_whole_cases_are_named(tmp_path):
         ({"a.png": 9, "a.geojson": '{"type":"Polygon","coordinates":[[[0,0],[3,0],[3,3]]]}'}, "no points"),
         ({"a.png": 9, "a.geojson": "[]", "a_mitosis.csv": ""}, "two files"),
         ({"a.png": 9, "a.tif": 9, "a_mitosis.csv": ""}, "could label"),
-        ({"H03_00Aa.png": 1000, "H03_00Aa_mitosis.csv": ""}, "--data.mpp"),
+        ({"H03_00Aa.png": 1000, "H03_00Aa_mitosis.csv": ""}, "data.mpp="),
     ],
 )
 def test_unclear_sets_are_refused_with_the_cause(tmp_path, files, cause):

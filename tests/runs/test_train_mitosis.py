@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import cv2
+import jax
 import numpy as np
 import pytest
 import yaml
@@ -12,16 +13,18 @@ from gsnhv_jax import InputError, MitosisDetector
 from gsnhv_jax.cli.main import main
 from gsnhv_jax.data.augment import AugmentConfig
 from gsnhv_jax.data.mitosis_sets import load_mitosis_set
+from gsnhv_jax.data.mixture import SetConfig
 from gsnhv_jax.mitosis.config import ClassifierConfig, DeepConfig, MitosisConfig, MitosisDataConfig, RoiConfig
 from gsnhv_jax.mitosis.preprocess import PreprocessConfig
-from gsnhv_jax.mitosis.training import stages as mitosis_stages
+from gsnhv_jax.mitosis.training import cache
+from gsnhv_jax.mitosis.training.classifier import Classifier
+from gsnhv_jax.mitosis.training.proposals import Proposals
 from gsnhv_jax.mitosis.training.validation import comparisons
 from gsnhv_jax.runs.train_mitosis import train_mitosis
-from gsnhv_jax.slides.images import read_image
 from gsnhv_jax.training.config import LoopConfig, OptimizerConfig
 
 PAPER_CONFIG = Path(__file__).parents[2] / "configs" / "quadra_sense.yaml"
-FAST_CONFIG = PAPER_CONFIG.with_name("quadra_sense_fast.yaml")
+RELEASED_RUN = Path(__file__).parents[1] / "fixtures" / "format1" / "mitosis_run.json"
 PLAIN = AugmentConfig(stain=0, degrade=0, blank=0)  # A hundred steps are too few to learn other stains.
 CASES = ("train/a", "train/b", "test/c")
 
@@ -57,37 +60,110 @@ def handmade_config(frames):
         candidates_per_mm2=1000,
         deep=DeepConfig(enabled=False),
         classifier=ClassifierConfig(kind="mlp", loop=loop(40)),
+        folds=2,
     )
 
 
-def test_the_networks_on_pixels_learn_and_a_stopped_run_resumes(frames, tmp_path, monkeypatch):
-    config = replace(
-        handmade_config(frames),
-        roi=RoiConfig(widths=(8, 8, 8), patch=48, augment=PLAIN, loop=loop(100)),
-        classifier=ClassifierConfig(
-            widths=(8, 8), augment=PLAIN, ensemble=True, use_roi_score=True, loop=loop(80)
-        ),
+def stop(*_):
+    raise KeyboardInterrupt
+
+
+@pytest.fixture(scope="module")
+def mixture(frames, tmp_path_factory):
+    """The frames, crops of two more cases cut from them, and tissue without labels."""
+    root, rows = tmp_path_factory.mktemp("sets"), ["file,x,y,case,domain"]
+    for case, source in (("p", "train/a/0"), ("q", "train/b/0")):
+        rgb = np.pad(cv2.imread(frames / f"{source}.png"), [(30,), (30,), (0,)])
+        for number, (x, y) in enumerate(
+            np.loadtxt(frames / f"{source}_mitosis.csv", delimiter=",").astype(int)
+        ):
+            cv2.imwrite(root / f"{case}{number}.png", rgb[y : y + 60, x : x + 60])
+            rows.append(f"{case}{number}.png,30,30,{case},dog")
+    (root / "labels.csv").write_text("\n".join(rows))
+    tissue = tmp_path_factory.mktemp("tissue")
+    cv2.imwrite(
+        tissue / "0.png", cv2.circle(np.full((90, 90, 3), (200, 150, 225), np.uint8), (45, 45), 8, 99, -1)
     )
-    trained_on, fit = [], mitosis_stages.fit
+    sets = (SetConfig(str(root), "crops"), SetConfig(str(tissue), weight=0.2, role="unlabelled"))
+    return MitosisDataConfig(str(frames), mpp=0.4546, sets=sets, validation_cases=("b", "q"))
+
+
+def test_the_bundled_recipe_learns_resumes_is_scored_and_trains_on(
+    mixture, frames, resnet_weights, tmp_path, monkeypatch, capsys
+):
+    weights = shutil.copytree(resnet_weights, tmp_path / "resnet")
+    quick = replace(loop(15), batch_size=5, optimizer=OptimizerConfig(name="adamw", learning_rate=0.001))
+    config = MitosisConfig(
+        data=mixture,
+        roi=RoiConfig(widths=(8, 8, 8), patch=48, augment=PLAIN, loop=loop(60), rounds=2),
+        candidates_per_mm2=1000,
+        classifier=ClassifierConfig(pretrained=str(weights), augment=PLAIN, loop=quick, rounds=2),
+    )
+    trained_on, fit = [], cache.fit
 
     def watched_fit(task, *arguments):
         if len(trained_on) == 3 and not (tmp_path / "stopped").exists():
             (tmp_path / "stopped").touch()
-            raise KeyboardInterrupt
-        drawn = [task.sampler(np.random.default_rng(seed)) for seed in range(200)]
-        trained_on.append((type(task).__name__, {task.frames[i].case for i in task.spots.frame[drawn]}))
-        return fit(task, *arguments)
+            stop()
+        patches = task.patches
+        drawn = patches.spots.frame[[patches.sampler(np.random.default_rng(seed)) for seed in range(300)]]
+        trained_on.append((type(task).__name__, {patches.frames[i].case.split("/")[-1] for i in drawn}))
+        # The second run only passes its start on, which shows what that is.
+        return task.init(None) if (tmp_path / "next").exists() else fit(task, *arguments)
 
-    monkeypatch.setattr(mitosis_stages, "fit", watched_fit)
+    monkeypatch.setattr(cache, "fit", watched_fit)
     with pytest.raises(KeyboardInterrupt):
         train_mitosis(config, tmp_path / "run")
     metrics = train_mitosis(config, tmp_path / "run")
 
-    # Nothing was trained twice, no fold saw its own case, and nothing saw the test case.
-    held_out = [(task, {case}) for task in ("RoiTask", "PixelTask") for case in "ba"]
-    assert trained_on == [*held_out, ("RoiTask", {"a", "b"}), ("PixelTask", {"a", "b"})]
-    assert min(metrics["test"]["f1"], metrics["cross_validation"]["f1"]) > 0.8
-    assert list(metrics["test"]["cases"]) == ["c"]
+    # Nothing was trained twice, and nothing saw a held-out case or the test case.
+    rounds = [(task, {"a", "p", "0"}) for task in ("RoiTask", "RoiTask", "PixelTask", "PixelTask")]
+    assert trained_on == rounds
+    validation = metrics["validation"]
+    assert min(metrics["test"]["f1"], validation["f1"], validation["crops"]["domains"]["dog"]["recall"]) > 0.6
+    assert [list(scores["cases"]) for scores in (metrics["test"], validation)] == [["c"], ["b"]]
+
+    shutil.rmtree(weights)  # Neither use nor further training needs them.
+    options = ["--model", str(tmp_path / "run"), "--data.mpp", "0.4546", "--out", str(tmp_path / "scores")]
+    assert main(["evaluate", "--data.path", str(frames), *options]) == 0
+    assert json.loads((tmp_path / "scores/metrics.json").read_text())["cases"] == metrics["test"]["cases"]
+    assert main(["evaluate", "--data.path", str(frames / "train"), *options]) == 1
+    assert "trained or tuned on" in capsys.readouterr().err
+
+    further = replace(config, init=str(tmp_path / "run"), data=replace(mixture, validation_cases=()))
+    again = train_mitosis(further, tmp_path / "next", test=False)
+    assert trained_on == 2 * rounds
+    assert again["validation"]["cases"] == validation["cases"]
+    with pytest.raises(InputError, match=r"roi.widths \[8, 8, 8\]"):
+        train_mitosis(replace(further, roi=RoiConfig()), tmp_path / "other")
+
+
+def test_no_fold_learns_from_its_own_case(frames, tmp_path, monkeypatch):
+    trained_on = []
+
+    def untrained(task, *_):
+        drawn = task.patches.spots.frame[[task.patches.sampler(np.random.default_rng(n)) for n in range(100)]]
+        trained_on.append({task.patches.frames[index].case for index in drawn})
+        return task.init(jax.random.key(0))
+
+    monkeypatch.setattr(cache, "fit", untrained)
+    config = replace(handmade_config(frames), roi=RoiConfig(widths=(8, 8, 8), patch=48, rounds=1))
+    proposals = Proposals(config, load_mitosis_set(frames, mpp=0.4546).train, cache.StageCache(tmp_path))
+    assert set(proposals.candidates.frame) == set(range(6)) and trained_on == [{"b"}, {"a"}]
+
+
+def test_a_run_of_the_first_release_goes_on_in_its_own_stages(frames, resnet_weights, tmp_path, monkeypatch):
+    released = json.loads(RELEASED_RUN.read_text())
+    (tmp_path / "config.json").write_text(json.dumps(released["config"]))
+    monkeypatch.setattr(cache, "fit", stop)
+    with pytest.raises(KeyboardInterrupt):
+        train_mitosis(MitosisConfig(data=MitosisDataConfig(str(frames), mpp=0.4546)), tmp_path)
+    assert sorted(path.name for path in (tmp_path / "stages").iterdir()) == released["stages"]
+
+
+def test_the_pixels_classifier_is_no_longer_trained():
+    with pytest.raises(InputError, match="no longer trained"):
+        MitosisConfig(classifier=ClassifierConfig(kind="pixels"))
 
 
 def test_the_papers_config_runs_through_the_command(frames, inception_weights, tmp_path, capsys):
@@ -99,36 +175,10 @@ def test_the_papers_config_runs_through_the_command(frames, inception_weights, t
     }
     (tmp_path / "short.yaml").write_text(yaml.safe_dump(yaml.safe_load(PAPER_CONFIG.read_text()) | changes))
     arguments = ["--data.path", str(frames), "--data.mpp", "0.4546", "--out", str(tmp_path / "run")]
-    assert main(["train", "--config", str(tmp_path / "short.yaml"), *arguments]) == 0
+    assert main(["train", *arguments, "--config", str(tmp_path / "short.yaml")]) == 0
     assert "case c" in capsys.readouterr().out
     assert json.loads((tmp_path / "run/metrics.json").read_text())["test"]["f1"] > 0.8
     assert MitosisDetector.load(tmp_path / "run", backbone=inception_weights).description.preprocess.macenko
-
-
-def test_the_bundled_recipe_starts_from_imagenet_and_then_needs_no_download(frames, resnet_weights, tmp_path):
-    weights = tmp_path / "resnet"
-    shutil.copytree(resnet_weights, weights)
-    options = {
-        "data.path": frames,
-        "data.mpp": 0.4546,
-        "roi.enabled": False,
-        "candidates_per_mm2": 1000,
-        "classifier.pretrained": weights,
-        "classifier.loop.steps": 30,
-        "classifier.loop.batch_size": 5,
-        "classifier.augment": "{stain: 0, degrade: 0, blank: 0}",
-        "out": tmp_path / "run",
-    }
-    # The config comes last, and the options still win.
-    assert (
-        main(["train", *(f"--{key}={value}" for key, value in options.items()), f"--config={FAST_CONFIG}"])
-        == 0
-    )
-    assert json.loads((tmp_path / "run/metrics.json").read_text())["test"]["f1"] > 0.8
-    shutil.rmtree(weights)
-    assert (
-        len(MitosisDetector.load(tmp_path / "run")(read_image(frames / "test/c/0.png"), 0.4546).points) >= 2
-    )
 
 
 def test_comparisons_change_one_thing_each_and_share_the_other_stages(frames, tmp_path):
@@ -137,16 +187,13 @@ def test_comparisons_change_one_thing_each_and_share_the_other_stages(frames, tm
     assert [name for name in variants if "without" in name] == ["without preprocessing", "without selection"]
     labelled = load_mitosis_set(frames, mpp=0.4546).train
     for name in ("as configured", "without selection", "gru classifier", "without preprocessing"):
-        assert mitosis_stages.Stages(variants[name], labelled, tmp_path).described["handmade"].shape[1] == 115
+        proposals = Proposals(variants[name], labelled, cache.StageCache(tmp_path))
+        assert Classifier(proposals).described["handmade"].shape[1] == 115
     assert len(list(tmp_path.glob("features-*"))) == 2
 
 
 def test_a_run_refuses_other_labels(frames, tmp_path):
     copy = shutil.copytree(frames, tmp_path / "frames")
-
-    def stop(*_):
-        raise KeyboardInterrupt
-
     with pytest.raises(KeyboardInterrupt):
         train_mitosis(handmade_config(copy), tmp_path / "run", progress=stop)
     (copy / "train/a/0_mitosis.csv").write_text("10,10\n")

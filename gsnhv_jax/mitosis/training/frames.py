@@ -1,16 +1,19 @@
 """Labelled frames, rescaled and preprocessed once into a file that training reads in place."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
+import cv2
 import numpy as np
 
 from gsnhv_jax.atomic import atomic_path
-from gsnhv_jax.data.mitosis_sets import MitosisFrame
+from gsnhv_jax.data.mitosis_crops import without_padding
+from gsnhv_jax.data.mitosis_sets import FrameKind, MitosisFrame
 from gsnhv_jax.errors import InputError
 from gsnhv_jax.mitosis.candidates import fit_to_slide, tile_grid
 from gsnhv_jax.mitosis.preprocess import PreprocessConfig, Preprocessor
-from gsnhv_jax.mitosis.training.tasks import PreparedFrame
 from gsnhv_jax.slides.base import Slide
 from gsnhv_jax.slides.images import MAX_PIXELS
 from gsnhv_jax.slides.open import open_slide
@@ -18,6 +21,50 @@ from gsnhv_jax.slides.scaled import ScaledSlide
 from gsnhv_jax.threads import ordered_map
 
 _PIXELS = "pixels.rgb"
+
+
+@dataclass(frozen=True)
+class PreparedFrame:
+    """A `MitosisFrame` at the model's scale, recoloured. Positions are (N, 2) x, y in its pixels."""
+
+    case: str
+    rgb: np.ndarray
+    mpp: float
+    preprocessor: Preprocessor
+    mitoses: np.ndarray
+    lookalikes: np.ndarray
+    kind: FrameKind = "frame"
+    domain: str = ""
+    source: str = ""
+    weight: float = 1.0
+
+    @property
+    def whole(self) -> bool:
+        """Whether it is a labelled field, as against a crop or unlabelled tissue."""
+        return self.kind == "frame"
+
+    @property
+    def area_mm2(self) -> float:
+        return self.rgb.size / 3 * (self.mpp / 1000) ** 2
+
+    def around(self, xy: np.ndarray, side: int) -> np.ndarray:
+        """(side, side, 3) pixels around a whole pixel corner.
+
+        Beyond a whole frame lies glass, as it does in use. Other images are mirrored: the mitosis is in a
+        crop's middle, so a visible edge would mark the negatives.
+        """
+        shift = np.column_stack([np.eye(2), side // 2 - xy])
+        border = cv2.BORDER_CONSTANT if self.whole else cv2.BORDER_REFLECT
+        return cv2.warpAffine(self.rgb, shift, (side, side), None, cv2.INTER_NEAREST, border, (255, 255, 255))
+
+    @cached_property
+    def visible_mitoses(self) -> np.ndarray:
+        """The mitoses, with the mirror images of them that `around` shows."""
+        if self.whole:
+            return self.mitoses
+        (x, y), (height, width) = self.mitoses.T, self.rgb.shape[:2]
+        across, down = (x, -x, 2 * width - x), (y, -y, 2 * height - y)
+        return np.vstack([np.column_stack([a, b]) for a in across for b in down])
 
 
 def open_frame(frame: MitosisFrame) -> Slide:
@@ -57,8 +104,11 @@ def write_frames(
                     "export the labelled regions as images"
                 )
             fitted = fit_to_slide(view, tile_grid(view.bounds, None).tiles(), config)
-            rgb = fitted.recolour(view.read(view.bounds))
-        row = {"shape": rgb.shape, "mpp": view.mpp, "scale": view.scale, "offset": slide.offset}
+            rgb = view.read(view.bounds)
+        kept = without_padding(rgb) if frame.kind == "crop" else view.bounds
+        rgb = fitted.recolour(np.ascontiguousarray(rgb[kept.slices]))
+        offset = slide.offset - np.multiply(kept[:2], view.scale)
+        row = {"shape": rgb.shape, "mpp": view.mpp, "scale": view.scale, "offset": offset}
         return rgb, {**row, "mean": fitted.mean, "deviation": fitted.deviation}
 
     rows = []
@@ -84,6 +134,10 @@ def read_frames(
             Preprocessor(mean=rows["mean"][index], deviation=rows["deviation"][index]),
             (frame.mitoses + rows["offset"][index]) / rows["scale"][index],
             (frame.lookalikes + rows["offset"][index]) / rows["scale"][index],
+            frame.kind,
+            frame.domain,
+            frame.source,
+            frame.weight,
         )
         for index, frame in enumerate(frames)
     ]

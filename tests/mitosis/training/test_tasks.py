@@ -7,8 +7,10 @@ import pytest
 from gsnhv_jax.data.augment import AugmentConfig
 from gsnhv_jax.mitosis.config import ClassifierConfig, RoiConfig
 from gsnhv_jax.mitosis.preprocess import Preprocessor
-from gsnhv_jax.mitosis.training.tasks import PixelTask, PreparedFrame, RoiTask, Sampler, Spots
-from gsnhv_jax.models.crop_classifiers import CropResNet
+from gsnhv_jax.mitosis.training.frames import PreparedFrame
+from gsnhv_jax.mitosis.training.spots import Sampler, Spots
+from gsnhv_jax.mitosis.training.tasks import PixelTask, RoiTask
+from gsnhv_jax.mitosis.training.validation import mitosis_worth
 
 MITOSIS = np.array([[100.5, 80.5]])
 
@@ -18,11 +20,14 @@ def frame(case="a"):
     return PreparedFrame(case, rgb, 0.5, Preprocessor(), MITOSIS, np.empty((0, 2)))
 
 
-def test_the_target_disc_follows_the_mitosis_through_augmentation():
-    config = RoiConfig(augment=AugmentConfig(stain=0, degrade=0, blank=0))
-    task = RoiTask(
-        config, [frame()], Spots(np.array([0]), MITOSIS, np.array([True]), np.zeros(1)), np.array([0])
+@pytest.mark.parametrize(("transplant", "kind"), [(0, "frame"), (1, "crop")])
+def test_the_target_disc_follows_the_mitosis_through_augmentation(transplant, kind):
+    config = RoiConfig(augment=AugmentConfig(stain=0, degrade=0, blank=0), transplant=transplant)
+    frames, spots = (
+        [replace(frame(), kind=kind)],
+        Spots(np.array([0]), MITOSIS, np.array([True]), np.zeros(1)),
     )
+    task = RoiTask(config, frames, spots, Sampler(frames, spots, np.array([0])))
     for seed in range(20):
         example = task.example(np.random.default_rng(seed))
         dark = np.argwhere(example["pixels"][..., 0] < -1.5).mean(axis=0) + 0.5
@@ -35,11 +40,11 @@ def test_a_transplanted_candidate_keeps_its_label_among_other_surroundings(trans
     frames = [replace(frame(), rgb=np.full((200, 200, 3), level, np.uint8)) for level in (0, 255)]
     spots = Spots(np.arange(2), np.repeat(MITOSIS, 2, axis=0), np.array([True, False]), np.zeros(2))
     config = ClassifierConfig(augment=AugmentConfig(stain=0, degrade=0, blank=0), transplant=transplant)
-    task = PixelTask(CropResNet(), config, frames, spots, np.arange(2))
+    task = PixelTask(config, frames, spots, Sampler(frames, spots, np.arange(2)))
     examples = [task.example(np.random.default_rng(seed)) for seed in range(300)]
     dark = np.array([example["pixels"][..., 0] < 0 for example in examples])
     labels = np.array([example["label"] for example in examples])
-    assert (dark[:, 12:28, 12:28] == labels[:, None, None]).all()
+    assert (dark[:, 16:24, 16:24] == labels[:, None, None]).all()
     assert (dark[:, 0, 0] != labels).mean() == pytest.approx(share, abs=0.08)
 
 
@@ -53,3 +58,32 @@ def test_the_sampler_keeps_to_its_rows_and_favours_mitoses_hard_negatives_and_sm
     assert drawn[120:].sum() == 0
     assert (drawn[:16].sum(), drawn[16:20].sum()) == pytest.approx((0.4 * 2 / 3, 0.4 / 3), abs=0.02)
     assert drawn[20:40].sum() > 2 * drawn[100:120].sum()
+
+
+def test_a_sets_weight_holds_for_both_classes_and_likely_mitoses_in_unlabelled_tissue_are_spared():
+    frames = [
+        replace(frame(), source="frames", weight=1),
+        replace(frame(), source="crops", weight=3, kind="crop"),
+        replace(frame(), source="tissue", weight=2, kind="unlabelled", mpp=5),  # 1 mm²
+    ]
+    owner, label = np.repeat([0, 1, 0, 1, 2], [2, 50, 50, 2, 10]), np.arange(114) < 52
+    sampler = Sampler(frames, Spots(owner, np.zeros((114, 2)), label, np.arange(114.0)), np.arange(114))
+    rng = np.random.default_rng(0)
+    drawn = np.bincount([sampler(rng) for _ in range(6000)], minlength=114) / 6000
+    assert np.add.reduceat(drawn, [0, 2, 52, 102, 104]) == pytest.approx([0.1, 0.3, 0.1, 0.3, 0.2], abs=0.02)
+    assert drawn[-3:].sum() == 0 < drawn[-4]
+
+
+def test_a_crop_is_mirrored_with_its_mitoses_and_a_frame_ends_in_glass():
+    crop = replace(frame(), kind="crop")
+    wide = crop.around(np.array([100, 100]), 600)
+    np.testing.assert_array_equal(wide, np.pad(crop.rgb, [(200,), (200,), (0,)], "symmetric"))
+    x, y = (crop.visible_mitoses + 200).astype(int).T
+    assert len(x) == 9 and (wide[y, x] == 20).all()
+    assert (frame().around(np.array([0, 0]), 20)[:10] == 255).all()
+
+
+def test_crops_do_not_make_mitoses_seem_common():
+    """One mitosis in 0.01 mm² of frames; four in 0.02 mm² with the crop."""
+    crop = replace(frame(), kind="crop", mitoses=np.zeros((3, 2)))
+    assert (mitosis_worth([frame()]), mitosis_worth([frame(), crop])) == (1, 0.5)
