@@ -96,7 +96,7 @@ class DataConfig:
         unseen: Short for sets used for validation alone, such as another lab's.
         sets: Any number of sets, each with its own settings.
         root: The folder in which their paths start.
-        class_names: The model's classes. By default, those of the first set that has any.
+        class_names: The model's classes. By default, those of the first set.
         split_seed: Fixes which images are held out, so that runs with other seeds can go on from this one.
     """
 
@@ -160,8 +160,7 @@ class Mixture:
         entries = config.all_sets() or [NucleiSetConfig("generated")]
         datasets = [_read(entry, config, progress) for entry in config.all_sets()] or [generated_dataset()]
         meanings = list(map(_meanings, entries, datasets))
-        first = next(filter(any, meanings), [])
-        self.class_names = config.class_names or classes_for(list(filter(None, first)), known_classes)
+        self.class_names = config.class_names or classes_for(list(filter(None, meanings[0])), known_classes)
         if config.classes == "none":
             self.class_names = ()
         self._labels: list[tuple[int, ...]] = [(index,) for index in range(len(self.class_names))]

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ MODEL_FILE = "model.safetensors"
 """The name of the model in a run's folder."""
 
 _BUNDLED = Path(__file__).parent.parent / "weights"
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,8 @@ def load_model(source: str | Path, kind: str | None = None) -> SavedModel:
     """Read a bundled model by name, the model in a run's folder, or a model file.
 
     Args:
-        source: "default" is the bundled model of `kind`. A bundled name wins over a path: write `./default`.
+        source: "default" is the bundled model of `kind`, whatever has that name here: write `./default`
+            for a run. Any other bundled name gives way to a run of that name in the working folder.
         kind: The job that the model must do, or None for any.
     """
     path, name = _locate(source, kind or "nuclei")
@@ -85,18 +88,25 @@ def load_model(source: str | Path, kind: str | None = None) -> SavedModel:
         raise InputError(f"{path}: the model is damaged (its checksum differs); export or copy it again")
     if kind not in (None, model.kind):
         raise InputError(f"{path}: this is a {model.kind} model, and a {kind} model is needed")
+    if whole := (training := model.description.get("training", {})).get("unfinished_of"):
+        _log.warning(
+            f"{name} is from an unfinished run, at step {training['steps']:,} of {whole:,}, with untuned "
+            "thresholds; repeat its command to finish it"
+        )
     return model
 
 
 def _locate(source: str | Path, kind: str) -> tuple[Path, str]:
     bundled = {file.stem: file for file in _BUNDLED.glob("*.safetensors")}
-    if isinstance(source, str) and (stem := kind if source == "default" else source) in bundled:
-        return bundled[stem], source
     given = Path(source).expanduser()
     path = given / MODEL_FILE if given.is_dir() else given
+    if source == "default":
+        return bundled[kind], "default"
+    if isinstance(source, str) and source in bundled and not path.is_file():
+        return bundled[source], source
     if not path.is_file():
         raise InputError(
-            f"{path}: no such model; give 'default', a model file, or a run that has validated once"
+            f"{path}: no such model; give default, colon, tumour, a model file or a run that has validated"
         )
     return path, given.resolve().name
 

@@ -32,13 +32,13 @@ def export_model(
     if out.suffix not in (".safetensors", ".stablehlo"):
         raise InputError(f"{out}: can't export to {out.suffix}; end the name in .safetensors or .stablehlo")
     if out.exists() and not overwrite:
-        raise InputError(f"{out}: already exists; choose another --out, or pass --overwrite")
+        raise InputError(f"{out}: already exists; choose another `out=`, or pass `overwrite=`")
     if out.suffix == ".stablehlo":
         program = to_stablehlo(NucleiNetwork.load(source), size=size).serialize()
         with atomic_path(out) as partial:
             partial.write_bytes(program)
     elif size is not None:
-        raise InputError(f"{out}: a model file takes images of any size; --size is for .stablehlo")
+        raise InputError(f"{out}: a model file takes images of any size; `size=` is for .stablehlo")
     else:
         model = load_model(source)
         save_model(out, model.kind, model.description, model.variables)
@@ -57,13 +57,13 @@ def to_stablehlo(
         platforms: What the program can run on. None of them needs to be present.
     """
     if size is not None and size < 1:
-        raise InputError(f"--size must be at least 1, got {size}")
+        raise InputError(f"`size=` must be at least 1, got {size}")
     sides = f"{network.multiple} * rows, {network.multiple} * columns"
     if network.description.norm == "switchable":
         # Its statistics come from the whole input, so it is only right at the size that it was trained on.
         patch = network.description.patch
         if size not in (None, patch):
-            raise InputError(f"{network.name}: keeps switchable norm, so it only runs at --size {patch}")
+            raise InputError(f"{network.name}: keeps switchable norm, so it only runs at `size={patch}`")
         sides = f"{patch}, {patch}"
     shape = (1, size, size, 3) if size else jax.export.symbolic_shape(f"batch, {sides}, 3")
 

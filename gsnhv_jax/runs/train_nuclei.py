@@ -24,10 +24,11 @@ from gsnhv_jax.runs.data_summary import DataSummary
 from gsnhv_jax.runs.training_report import report_model
 from gsnhv_jax.runtime import reuse_freed_memory
 from gsnhv_jax.training.loop import fit
-from gsnhv_jax.training.run_folder import claim_run
+from gsnhv_jax.training.run_folder import claim_run, stored_setting
 from gsnhv_jax.training.task import Variables
 
 _IMAGES_TO_RETUNE = 4
+_FORMER_DEFAULTS = {"4f11e58712d0c87a": "nuclei-0.1"}  # By fingerprint.
 
 
 def make_task(
@@ -68,7 +69,7 @@ def train_nuclei(
     """
     out = Path(out)
     reuse_freed_memory()
-    start = NucleiNetwork.load(recipe.init, module=module) if recipe.init else None
+    start = _starting_model(recipe.init, out, module) if recipe.init else None
     known = start.description.class_names if start else ()
     data = Mixture(recipe.data, recipe.seed, known_classes=known, progress=progress)
     summary = DataSummary(data, progress)
@@ -125,6 +126,12 @@ def train_nuclei(
             )
         )
         return network
+
+
+def _starting_model(init: str, out: Path, module: nn.Module | None) -> NucleiNetwork:
+    """A run that started from an earlier release's default model goes on from that one."""
+    former = _FORMER_DEFAULTS.get(stored_setting(out, "init_model")) if init == "default" else None
+    return NucleiNetwork.load(former or init, module=module)
 
 
 def _loop_settings(recipe: NucleiRecipe) -> NucleiRecipe:

@@ -104,7 +104,7 @@ def evaluate(
     is_default_split, split = split is None, split or ("test" if dataset.test else "all")
     samples = {"test": dataset.test, "train": dataset.train, "all": dataset.train + dataset.test}[split]
     if not samples:
-        raise InputError(f"{data} has no {split} split. Use --split all.")
+        raise InputError(f"{data} has no {split} split. Use `split=all`.")
     check_replaceable(out, (METRICS_FILE, REPORT_FILE))
 
     training = segmenter.network.description.training

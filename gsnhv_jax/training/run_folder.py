@@ -36,6 +36,14 @@ def claim_run(folder: Path, settings: dict[str, Any]) -> Iterator[None]:
         yield
 
 
+def stored_setting(folder: Path, name: str) -> Any:
+    """A setting that the run in `folder` was started with, or None. `claim_run` names a damaged config."""
+    try:
+        return json.loads((folder / CONFIG_FILE).read_bytes())["settings"][name]
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+
+
 def _check_or_record(folder: Path, settings: dict[str, Any]) -> None:
     path = folder / CONFIG_FILE
     if not path.exists():

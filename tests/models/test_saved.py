@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -45,3 +47,11 @@ def test_a_newer_format_another_job_and_a_missing_file_are_named(path, monkeypat
     monkeypatch.setattr(saved, "FORMAT_VERSION", 0)
     with pytest.raises(InputError, match="newer than this release"):
         load_model(path, "nuclei")
+
+
+def test_a_run_keeps_a_name_that_a_bundled_model_has_too_but_a_folder_of_results_does_not(path, monkeypatch):
+    monkeypatch.chdir(path.parent)
+    Path("nuclei-0.1").mkdir()
+    assert "architecture" in load_model("nuclei-0.1").description
+    path.rename("nuclei-0.1/model.safetensors")
+    assert load_model("nuclei-0.1").description == {"mpp": 0.25}
