@@ -6,8 +6,10 @@ scanned bounds, so add the slide's offset to those of a GeoJSON file.
 
 import gzip
 import json
+import re
+import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,7 +22,9 @@ from shapely.geometry import shape
 
 from gsnhv_jax.errors import InputError
 
-ANNOTATION_SUFFIXES = (".geojson", ".geojson.gz", ".json", ".xml")
+ANNOTATION_SUFFIXES = (".geojson", ".geojson.gz", ".zip", ".json", ".xml")
+WIDEST_GAP_SHARE = 0.35  # Of an open outline's length: a square may lack one side.
+_LARGEST_ZIP_PART = 2**31  # Bytes, unpacked. QuPath itself fails far below this.
 
 # QuPath 0.2 kept the kind of object in `id`, 0.3 in `object_type`, and later versions in `objectType`.
 _QUPATH_KINDS = {
@@ -28,7 +32,6 @@ _QUPATH_KINDS = {
     **dict.fromkeys(("tmaCore", "tma_core", "TMACoreObject"), "region"),
     **dict.fromkeys(("tile", "root", "PathTileObject", "PathRootObject"), None),
 }
-_QUPATH_SPECIAL_CLASSES = {"Region*": "region", "Ignore*": "excluded"}
 _APERIO_RECTANGLE, _APERIO_ELLIPSE, _APERIO_ARROW, _APERIO_RULER, _APERIO_COUNTER = "12345"
 
 
@@ -42,6 +45,7 @@ class Annotations:
             cell whose nucleus was not outlined), "region" or "excluded".
         classes, names: strings, empty where there is none.
         mpp: µm per pixel, if the file states it.
+        ids: QuPath's own, empty where there is none.
     """
 
     shapes: np.ndarray
@@ -49,6 +53,7 @@ class Annotations:
     classes: np.ndarray
     names: np.ndarray
     mpp: float | None = None
+    ids: Sequence[str] = ()
 
 
 class Points(NamedTuple):
@@ -63,17 +68,18 @@ class _Shape(NamedTuple):
     kind: str
     class_name: str
     name: str
+    id: str = ""
 
 
 def read_annotations(path: Path) -> Annotations:
-    """Read every shape in a GeoJSON (also gzipped) or Aperio XML file, mending self-crossing outlines."""
+    """Every shape in a GeoJSON (also gzipped or zipped) or Aperio XML file, with crossed outlines mended."""
     found, mpp = _read_aperio(path) if path.suffix.lower() == ".xml" else (_read_geojson(path), None)
     shapes, kinds, classes, names = (np.array([row[field] for row in found], object) for field in range(4))
     if not (np.abs(shapely.get_coordinates(shapes)) < 2**31).all():
         raise InputError(f"{path} has a coordinate that is no pixel position. Export it again, in pixels.")
     crossed = ~shapely.is_valid(shapes)
     shapes[crossed] = shapely.make_valid(shapes[crossed], method="structure", keep_collapsed=False)
-    return Annotations(shapes, kinds, classes, names, mpp)
+    return Annotations(shapes, kinds, classes, names, mpp, [row.id for row in found])
 
 
 def origin_of(path: Path, scanned: tuple[int, int]) -> tuple[int, int]:
@@ -81,22 +87,17 @@ def origin_of(path: Path, scanned: tuple[int, int]) -> tuple[int, int]:
     return (0, 0) if path.suffix.lower() == ".xml" else scanned
 
 
-def read_regions(path: Path) -> list[tuple[str, shapely.Geometry]]:
-    """Return the name and outline of each drawn area, less any marked as excluded. Detections are skipped.
-
-    The name is the annotation's own, else its class, else "region" and its number. Names may repeat.
-    """
-    drawn = read_annotations(path)
-    is_area = shapely.area(drawn.shapes) > 0
-    excluded = shapely.union_all(drawn.shapes[is_area & (drawn.kinds == "excluded")])
-    regions = []
-    for number, index in enumerate(np.flatnonzero(is_area & np.isin(drawn.kinds, ("annotation", "region")))):
-        outline = drawn.shapes[index].difference(excluded)
-        if not outline.is_empty:
-            regions.append((drawn.names[index] or drawn.classes[index] or f"region {number + 1}", outline))
-    if not regions:
-        raise InputError(f"{path} holds no drawn area. Export annotations that are closed shapes.")
-    return regions
+def close_outlines(shapes: np.ndarray) -> np.ndarray:
+    """The shapes, with a polygon for each line that nearly returns to its start."""
+    lines = np.flatnonzero(shapely.get_type_id(shapes) == shapely.GeometryType.LINESTRING)
+    gaps = shapely.distance(shapely.get_point(shapes[lines], 0), shapely.get_point(shapes[lines], -1))
+    closed = shapes.copy()
+    for index in lines[gaps <= WIDEST_GAP_SHARE * shapely.length(shapes[lines])]:
+        if len(corners := shapes[index].coords) > 3:
+            closed[index] = shapely.make_valid(
+                shapely.Polygon(corners), method="structure", keep_collapsed=False
+            )
+    return closed
 
 
 def read_points(path: Path) -> Points:
@@ -107,13 +108,38 @@ def read_points(path: Path) -> Points:
     return Points(xy, drawn.classes[wanted][owners])
 
 
-def _read_geojson(path: Path) -> list[_Shape]:
+def _documents(path: Path) -> Iterator[Any]:
+    """The file's JSON, or that of each part of a ZIP."""
     try:
-        content = path.read_bytes()
-        document = json.loads(gzip.decompress(content) if path.suffix.lower() == ".gz" else content)
-    except (ValueError, EOFError, RecursionError, gzip.BadGzipFile, zlib.error) as error:
+        if path.suffix.lower() != ".zip":
+            content = path.read_bytes()
+            yield json.loads(gzip.decompress(content) if path.suffix.lower() == ".gz" else content)
+            return
+        with zipfile.ZipFile(path) as archive:
+            parts = [
+                part
+                for part in archive.infolist()
+                if re.search(r"(^|/)[^./][^/]*\.(geo)?json$", part.filename, re.I)
+            ]
+            if not parts or any(part.file_size > _LARGEST_ZIP_PART for part in parts):
+                cause = "a part of over 2 GiB" if parts else "no GeoJSON"
+                raise InputError(f"{path} holds {cause}. In QuPath, export the annotations as GeoJSON.")
+            for part in parts:
+                yield json.loads(archive.read(part))
+    except InputError:
+        raise
+    except (ValueError, EOFError, RuntimeError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"{path} is not valid JSON ({error}). Export it again as GeoJSON.") from None
+
+
+def _read_geojson(path: Path) -> list[_Shape]:
     found: list[_Shape] = []
+    for document in _documents(path):
+        _add_shapes(found, document, path)
+    return found
+
+
+def _add_shapes(found: list[_Shape], document: Any, path: Path) -> None:
     try:
         with np.errstate(invalid="ignore"):  # Coordinates that are not finite are reported by the caller.
             for item in _geojson_shapes(document):
@@ -123,7 +149,6 @@ def _read_geojson(path: Path) -> list[_Shape]:
             f"{path}: object {len(found) + 1} is not a GeoJSON feature with pixel coordinates. "
             "In QuPath, use File > Export objects as GeoJSON."
         ) from None
-    return found
 
 
 def _geojson_shapes(node: Any) -> Iterator[_Shape]:
@@ -137,13 +162,17 @@ def _geojson_shapes(node: Any) -> Iterator[_Shape]:
     stated = properties.get("objectType") or properties.get("object_type") or feature.get("id")
     kind = _QUPATH_KINDS.get(str(stated), "annotation")
     nucleus = feature.get("nucleusGeometry") or properties.get("nucleusGeometry")
-    if kind and (geometry := nucleus or feature["geometry"]):
+    is_missing = str(properties.get("isMissing")).lower() == "true"  # A core that fell off its TMA.
+    if kind and not is_missing and (geometry := nucleus or feature["geometry"]):
         class_name = _class_name(properties.get("classification"))
         if stated in ("cell", "PathCellObject") and not nucleus:
             kind = "cell"
-        if class_name in _QUPATH_SPECIAL_CLASSES:
-            kind, class_name = _QUPATH_SPECIAL_CLASSES[class_name], ""
-        yield _Shape(_geometry(geometry), kind, class_name, str(properties.get("name") or "").strip())
+        if class_name.endswith("*"):  # QuPath ignores all such classes, and marks out places with "Region*".
+            kind, class_name = "region" if class_name == "Region*" else "excluded", ""
+        name = str(properties.get("name") or "").strip()
+        own_id = feature.get("id")
+        is_own = own_id is not None and not re.fullmatch(r"Path\w+Object|TMACoreObject", str(own_id))
+        yield _Shape(_geometry(geometry), kind, class_name, name, str(own_id) if is_own else "")
     yield from _geojson_shapes(properties.get("childObjects") or feature.get("childObjects") or [])
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import shapely
 
-from gsnhv_jax.formats.annotations import Annotations
+from gsnhv_jax.formats.annotations import Annotations, close_outlines
 from gsnhv_jax.formats.labels import Labels, compact_ids
 from gsnhv_jax.geometry.ranges import joined_ranges
 
@@ -14,7 +14,6 @@ LARGE_NUCLEUS_UM2 = 400.0
 SMALLEST_NUCLEUS_UM2 = 4.0
 # A nucleus that keeps less than this share of its pixels was drawn twice: what is left of it is a rim.
 LEAST_VISIBLE_SHARE = 1 / 3
-WIDEST_GAP_SHARE = 0.35  # Of an open outline's length: a square may lack one side.
 
 
 @dataclass(frozen=True)
@@ -102,19 +101,6 @@ def sort_shapes(drawn: Annotations, mpp: float, offset: tuple[float, float] = (0
     )
     excluded = shapely.union_all(shapes[is_excluded])
     return Drawing(shapely.STRtree(shapes[kept]), drawn.classes[kept], annotated, excluded, notes)
-
-
-def close_outlines(shapes: np.ndarray) -> np.ndarray:
-    """The shapes, with a polygon for each line that nearly returns to its start."""
-    lines = np.flatnonzero(shapely.get_type_id(shapes) == shapely.GeometryType.LINESTRING)
-    gaps = shapely.distance(shapely.get_point(shapes[lines], 0), shapely.get_point(shapes[lines], -1))
-    closed = shapes.copy()
-    for index in lines[gaps <= WIDEST_GAP_SHARE * shapely.length(shapes[lines])]:
-        if len(corners := shapes[index].coords) > 3:
-            closed[index] = shapely.make_valid(
-                shapely.Polygon(corners), method="structure", keep_collapsed=False
-            )
-    return closed
 
 
 def _holds_nuclei(shapes: np.ndarray, area_um2: np.ndarray) -> np.ndarray:

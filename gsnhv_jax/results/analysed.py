@@ -12,7 +12,7 @@ import numpy as np
 from gsnhv_jax import __version__
 from gsnhv_jax.geometry.boxes import Box
 from gsnhv_jax.slides.base import Slide
-from gsnhv_jax.tiling.tissue import THUMBNAIL_SIDE, AnalysedArea, find_tissue
+from gsnhv_jax.tiling.tissue import THUMBNAIL_SIDE, AnalysedArea
 
 if TYPE_CHECKING:
     import shapely
@@ -101,10 +101,7 @@ def describe_slide(
     if (factor := THUMBNAIL_SIDE / max(thumbnail.shape)) < 1:
         size = [max(round(side * factor), 1) for side in thumbnail.shape[1::-1]]
         thumbnail = cv2.resize(thumbnail, size, interpolation=cv2.INTER_AREA)
-    tissue = area.mask
-    if area.regions:
-        cells = cv2.resize(thumbnail, tissue.shape[::-1], interpolation=cv2.INTER_AREA)
-        tissue = find_tissue(cells, slide.width / tissue.shape[1] * slide.mpp)
+    tissue = area.tissue.mask
     return AnalysedSlide(
         name=name or slide.name,
         size=(slide.width, slide.height),

@@ -143,20 +143,6 @@ def on_white(colour: np.ndarray, alpha: np.ndarray) -> np.ndarray:
     return (255 - (darkness + 127) // 255).astype(np.uint8)
 
 
-def check_brightfield(rgb: np.ndarray, name: str | Path) -> None:
-    """Refuse greyscale and fluorescence pictures that were saved as RGB. Blank images pass."""
-    step = max(1, int(np.sqrt(rgb.shape[0] * rgb.shape[1] / 10_000)))
-    red, green, blue = rgb[::step, ::step].reshape(-1, 3).T
-    low, high = np.minimum(np.minimum(red, green), blue), np.maximum(np.maximum(red, green), blue)
-    mid_tones = green[(green > 20) & (green < 200)]
-    if (high - low).max() <= 1 and mid_tones.size > 0.01 * green.size and mid_tones.std() > 10:
-        raise InputError(f"{name}: greyscale, so the stains can't be told apart; {USE_COLOUR}")
-    # Light passes through tissue in every colour, whereas a fluorescent dye glows in one or two.
-    lit = high > 50
-    if 0.002 < lit.mean() < 0.6 and np.median(low[lit] / high[lit]) < 0.25:
-        raise InputError(f"{name}: bright colours on black, as in fluorescence; {USE_COLOUR}")
-
-
 def check_size(width: int, height: int, path: str | Path) -> None:
     """Refuse an image that is too large to decode whole."""
     if width * height > MAX_PIXELS:

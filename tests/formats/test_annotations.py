@@ -6,7 +6,8 @@ import pytest
 import shapely
 
 from gsnhv_jax import InputError
-from gsnhv_jax.formats.annotations import read_annotations, read_points, read_regions
+from gsnhv_jax.formats.annotations import read_annotations, read_points
+from gsnhv_jax.formats.regions import read_regions
 
 
 def square(x, y, side=10):
@@ -70,21 +71,6 @@ def test_qupaths_kinds_of_object(tmp_path):
     assert shapely.area(drawn.shapes).tolist() == [99**2, 16, 100, 18, 8, 0]
 
 
-def test_regions_are_named_areas_less_what_is_ignored(tmp_path):
-    document = [
-        feature(square(0, 0, 100), name="margin", classification={"name": "Tumor"}),
-        feature(square(200, 0, 100), classification={"name": "Tumor"}),
-        feature(square(400, 0, 100), classification={"name": "Region*"}),
-        feature(square(0, 0, 50), classification={"name": "Ignore*"}),
-        feature({"type": "Point", "coordinates": [1, 1]}),
-        TUMOUR,
-    ]
-    regions = [(name, outline.area) for name, outline in read(tmp_path, document, read_regions)]
-    assert regions == [("margin", 7500), ("Tumor", 10_000), ("region 3", 10_000)]
-    with pytest.raises(InputError, match="no drawn area"):
-        read(tmp_path, [TUMOUR], read_regions)
-
-
 def test_points_keep_their_classes(tmp_path):
     several = feature({"type": "MultiPoint", "coordinates": [[1, 2], [3, 4]]}, classification={"name": "m"})
     points = read(tmp_path, [several, TUMOUR, {"type": "Point", "coordinates": [5, 6.5]}], read_points)
@@ -139,6 +125,6 @@ def test_bad_files_are_named_with_the_cause(tmp_path, name, content, cause):
 
 def test_files_that_qupath_wrote(real_data):
     folder = real_data / "formats" / "qupath"
-    assert [name for name, _ in read_regions(folder / "qupath05.geojson")] == ["UT", "I", "I"]
+    assert [region.label for region in read_regions(folder / "qupath05.geojson")] == ["UT", "I", "I"]
     assert len(read_points(folder / "single_cells.geojson").xy) == 3
     assert (read_annotations(folder / "single_cells.geojson").kinds == "cell").sum() == 121

@@ -1,7 +1,6 @@
 import struct
 import zlib
 
-import cv2
 import imagecodecs
 import numpy as np
 import pytest
@@ -10,7 +9,7 @@ from PIL import Image
 
 from gsnhv_jax import InputError, sample_image
 from gsnhv_jax.slides.files import visible_files
-from gsnhv_jax.slides.images import as_rgb, check_brightfield, read_image
+from gsnhv_jax.slides.images import as_rgb, read_image
 
 RGB = sample_image()[:60, :90].copy()
 WIDE = RGB.astype(np.uint16)
@@ -200,17 +199,6 @@ def test_an_ambiguous_array_is_refused(array, cause):
 @pytest.mark.parametrize("array", [RGB / 255, RGB.astype(np.float32), RGB.astype(np.int64), RGB.tolist()])
 def test_an_unambiguous_array_is_converted(array):
     np.testing.assert_array_equal(as_rgb(array), RGB)
-
-
-def test_greyscale_and_fluorescence_saved_as_rgb_are_refused_but_tissue_on_black_is_not():
-    grey = cv2.cvtColor(RGB, cv2.COLOR_RGB2GRAY)
-    with pytest.raises(InputError, match="greyscale"):
-        check_brightfield(np.dstack([grey] * 3), "x")
-    glow = np.where(grey < 80, 255 - grey, 5).astype(np.uint8)
-    with pytest.raises(InputError, match="fluorescence"):
-        check_brightfield(np.dstack([glow // 20, glow // 8, glow]), "x")
-    for fine in (np.pad(RGB, ((0, 200), (0, 0), (0, 0))), RGB * 0, RGB * 0 + 255):
-        check_brightfield(fine, "x")
 
 
 def test_hidden_files_are_passed_over_and_links_are_followed_without_looping(tmp_path):

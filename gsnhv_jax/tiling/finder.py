@@ -1,0 +1,133 @@
+"""Telling tissue from glass and pen ink, on a thumbnail of a few µm per pixel."""
+
+import math
+
+import cv2
+import numpy as np
+
+from gsnhv_jax.slides.stains import optical_density
+
+_GLASS_LEVEL = 245  # Colours are judged as if the glass had this grey.
+_LARGEST_GAP_UM = 40.0  # Narrower gaps, such as capillaries and tears, count as tissue.
+_FAINT_STAIN, _CLEAR_STAIN = 4, 10  # Grey levels by which green falls short of red and blue.
+_LEAST_TEXTURE = 6  # Grey levels by which a pixel is darker than those on either side.
+_BLACK = 30  # Fill, where nothing was scanned, and the rim of an eyepiece.
+_FLAT = np.ones(
+    (5, 5), np.uint8
+)  # Glass and ink are even over this many pixels, in which tissue has a nucleus.
+_NARROWEST_STROKE_UM, _STROKE_RIM_UM = 24.0, 60.0
+_LEAST_GLASS = 4  # Pixels that are even all around.
+_MOST_SAMPLES = 100_000
+
+
+def find_glass(rgb: np.ndarray) -> np.ndarray | None:
+    """The (3,) colour of the glass: even, and in each colour as bright as anything. None if there is none."""
+    low, high = cv2.erode(rgb, _FLAT), cv2.dilate(rgb, _FLAT)
+    spread = _largest(high - low)
+    # In a faded picture tissue is even too, so glass must be more so.
+    even = (spread <= np.clip(spread.max() / 20, 1, 5)) & (_largest(low) > _BLACK)
+    # Scanners fill what they skipped with pure white, which then hides the glass that the tissue lies on.
+    white = even & (_smallest(low) == 255)
+    beside_white = cv2.dilate(white.view(np.uint8), disc(5)) > 0
+    glass = _brightest_even(rgb, even & ~beside_white, ~beside_white)
+    if not white.any():
+        return glass
+    if glass is not None:
+        like_glass = even & cv2.inRange(rgb, glass - 4, glass + 4).astype(bool)
+        shore = ~even & (_smallest(rgb) < glass.min() - 20)
+        if (shore & (cv2.dilate(like_glass.view(np.uint8), disc(5)) > 0)).sum() > (
+            shore & beside_white
+        ).sum():
+            return glass
+    return np.full(3, 255.0)
+
+
+def find_tissue(rgb: np.ndarray, mpp: float, glass: np.ndarray | None = None) -> np.ndarray:
+    """(H, W) bool, given the colour of any `glass`. In doubt it says tissue.
+
+    Both stains absorb green most, so even pale tissue is less green than it is red and blue, once the glass
+    is made grey. The thresholds are fixed: one fitted to the slide, as Otsu's is, loses pale tissue that
+    lies beside dark.
+    """
+    scanned = _largest(rgb) > min(_BLACK, int(rgb.max()) // 8)
+    as_stored = _greenlessness(rgb)
+    if glass is not None:
+        rgb = cv2.transform(rgb, np.diag(_GLASS_LEVEL / glass))
+    red, green, blue = cv2.split(rgb)
+    stain = _greenlessness(rgb)
+    textured = cv2.morphologyEx(green, cv2.MORPH_BLACKHAT, disc(2)) > _LEAST_TEXTURE
+    pigmented = (green < 180) & (cv2.absdiff(red, blue) > 20)  # Brown, or the blue of hematoxylin alone.
+    tissue = (stain > _CLEAR_STAIN) | ((np.maximum(stain, as_stored) > _FAINT_STAIN) & textured) | pigmented
+    if glass is None:  # So whatever has detail is tissue, however dim or tinted the light.
+        tissue |= _largest(cv2.morphologyEx(rgb, cv2.MORPH_GRADIENT, _FLAT)) > _LEAST_TEXTURE
+    clean = scanned & ~_ink(rgb, mpp, has_glass=glass is not None)
+    closed = cv2.morphologyEx(
+        (tissue & clean).view(np.uint8), cv2.MORPH_CLOSE, disc(_LARGEST_GAP_UM / mpp / 2)
+    )
+    return closed > 0
+
+
+def disc(radius: float) -> np.ndarray:
+    """A round kernel for OpenCV's morphology."""
+    return cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * math.ceil(radius) + 1,) * 2)
+
+
+def _greenlessness(rgb: np.ndarray) -> np.ndarray:
+    red, green, blue = cv2.split(rgb)
+    return cv2.subtract(cv2.addWeighted(red, 0.5, blue, 0.5, 0), green)
+
+
+def _brightest_even(rgb: np.ndarray, even: np.ndarray, among: np.ndarray) -> np.ndarray | None:
+    if not even.any():
+        return None
+    brightest = np.quantile(_sample(rgb, among), 0.995, axis=0)
+    candidates = _sample(rgb, even)
+    # Light falls off towards the corners of a photo, but in every colour alike.
+    candidates = candidates[(candidates >= 0.96 * brightest).all(axis=1)]
+    if len(candidates) < _LEAST_GLASS:
+        return None
+    red, green, blue = glass = np.median(candidates, axis=0)
+    is_stained = green < 0.86 * (red + blue) / 2 or glass.min() < 0.5 * glass.max()
+    return None if is_stained else glass
+
+
+def _ink(rgb: np.ndarray, mpp: float, has_glass: bool) -> np.ndarray:
+    """Broad strokes that are of no stain's colour, or that are dark and even and not eosin's pink."""
+    red, green, blue = cv2.split(optical_density(rgb))
+    darkest = np.maximum(np.maximum(red, green), blue)
+    spread = _largest(cv2.morphologyEx(rgb, cv2.MORPH_GRADIENT, _FLAT))
+    is_green = np.minimum(red, blue) > 1.1 * green + 0.05
+    is_blue = (red > 1.4 * green + 0.05) & (red > 0.7)
+    is_pink = (green > 2.5 * red) & (green > 1.2 * blue)
+    inky = (darkest > 0.4) & (is_green | is_blue | ((spread <= 12) & ~is_pink if has_glass else False))
+    strokes = cv2.morphologyEx(
+        inky.view(np.uint8), cv2.MORPH_OPEN, disc(_NARROWEST_STROKE_UM / mpp / 2), borderValue=0
+    )
+    if not strokes.any():
+        return strokes > 0
+    # A stroke is even somewhere, as tissue in a green or blue stain is not.
+    count, pieces = cv2.connectedComponents(strokes)
+    even_share = np.bincount(pieces[spread <= 24], minlength=count) / np.bincount(pieces.ravel()).clip(1)
+    strokes = strokes * (even_share > 0.1)[pieces]
+    # The rim of a stroke is paler, but of the same hue.
+    total = red + green + blue + 1e-3
+    reach = (2 * math.ceil(_STROKE_RIM_UM / mpp) + 1,) * 2
+    near = cv2.blur(strokes.astype(np.float32), reach)
+    rim = near > 1e-6
+    for share in (red / total, blue / total):
+        rim &= np.abs(share * near - cv2.blur(share * strokes, reach)) < 0.1 * near
+    return cv2.dilate(rim.view(np.uint8) | strokes.astype(np.uint8), disc(2)) > 0
+
+
+def _sample(rgb: np.ndarray, where: np.ndarray | None = None) -> np.ndarray:
+    """(N, 3) pixels, evenly spread."""
+    pixels = rgb.reshape(-1, 3) if where is None else rgb[where]
+    return pixels[:: 1 + len(pixels) // _MOST_SAMPLES]
+
+
+def _largest(rgb: np.ndarray) -> np.ndarray:
+    return np.maximum(np.maximum(rgb[..., 0], rgb[..., 1]), rgb[..., 2])
+
+
+def _smallest(rgb: np.ndarray) -> np.ndarray:
+    return np.minimum(np.minimum(rgb[..., 0], rgb[..., 1]), rgb[..., 2])

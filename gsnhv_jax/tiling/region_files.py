@@ -1,0 +1,43 @@
+"""Finding an input's regions in a folder of them."""
+
+import unicodedata
+from pathlib import Path
+
+from gsnhv_jax.errors import InputError
+from gsnhv_jax.slides.files import IMAGE_SUFFIXES, stem_of
+from gsnhv_jax.slides.inputs import Source
+
+
+def find_region_file(roi: Path | None, source: Source) -> Path | None:
+    """`roi` itself, or the file in that folder which is named after `source`: annotations, else a mask."""
+    if roi is None or not roi.is_dir():
+        return roi
+    from gsnhv_jax.formats.annotations import ANNOTATION_SUFFIXES
+
+    stems = _stems(source)
+    names = [f"{stem}{suffix}" for stem in stems for suffix in ANNOTATION_SUFFIXES]
+    masks = [f"{stem}{word}" for word in ("_mask", "-mask", "") for stem in stems]
+    names += [f"{mask}{suffix}" for mask in masks for suffix in sorted(IMAGE_SUFFIXES)]
+    present = {_key(path.name): path for path in sorted(roi.iterdir())}
+    for name in names:
+        path = roi / name if (roi / name).is_file() else present.get(_key(name))
+        if path and path.is_file() and path.resolve() != source.path.resolve():
+            return path
+    raise InputError(f"{source.path}: {roi} has no {source.name}.geojson; export its regions there")
+
+
+def _stems(source: Source) -> list[str]:
+    """Only those that no other input or scene answers to."""
+    path = source.path
+    if source.scene_name:  # As QuPath calls the images of one file, or as we do.
+        return [source.name, *(f"{file} - {source.scene_name}" for file in (path.name, stem_of(path)))]
+    if source.name in (stem_of(path), path.stem):
+        return [stem_of(path), path.stem, path.name]
+    has_own_file_name = source.name == f"{stem_of(path)}{path.name[len(stem_of(path)) :].replace('.', '_')}"
+    former = [source.former_name] if source.former_name not in (None, stem_of(path)) else []
+    return [source.name, *([path.name] if has_own_file_name else []), *map(str, former)]
+
+
+def _key(name: str) -> str:
+    """Windows and macOS ignore case, and macOS encodes accents in its own way."""
+    return unicodedata.normalize("NFC", name).casefold()
