@@ -11,4 +11,4 @@ roi:
   loop: {steps: 1500, batch_size: 16}
 classifier:
   rounds: 1
-  loop: {steps: 1000}
+  loop: {steps: 1000, optimizer: {learning_rate: 0.001}}

@@ -97,7 +97,8 @@ class ClassifierConfig:
         batch_size=32,
         validate_every=500,
         log_every=100,
-        optimizer=OptimizerConfig(name="adamw", learning_rate=1e-3, warmup=0.05),
+        # High for fine-tuning, since these ImageNet kernels are large, with a deviation of 0.25.
+        optimizer=OptimizerConfig(name="adamw", learning_rate=3e-3, warmup=0.05),
     )
     rounds: int = 3
 
