@@ -31,6 +31,7 @@ FILE_NAMES: dict[Format, str] = {
 DEFAULT_FORMATS: tuple[Format, ...] = ("geojson", "parquet", "labels", "overlay", "report")
 SLIDE_LABELS = "labels.ome.tif"
 MITOSES_CSV, MITOSES_GEOJSON, MITOSES_PAGE = "mitoses.csv", "mitoses.geojson", "mitoses.html"
+MITOSES_VERDICTS = "mitoses-verdicts.geojson"  # A person's work, so it is among no job's files.
 
 
 class JobFiles(NamedTuple):

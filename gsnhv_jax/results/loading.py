@@ -3,7 +3,7 @@
 import gzip
 import json
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +14,9 @@ from gsnhv_jax.results.mitoses import Mitoses, candidate_table
 from gsnhv_jax.results.nuclei import Nuclei
 from gsnhv_jax.results.rows import Rows, named_if_damaged
 from gsnhv_jax.results.stored import StoredSlide, read_summary
+
+if TYPE_CHECKING:
+    from gsnhv_jax.results.verdicts import Verdicts
 
 
 def load_nuclei(folder: str | Path, *, slide: str | Path | None = None) -> Nuclei:
@@ -39,6 +42,8 @@ def load_nuclei(folder: str | Path, *, slide: str | Path | None = None) -> Nucle
 def load_mitoses(folder: str | Path, *, slide: str | Path | None = None) -> Mitoses:
     """Read what `detect_mitoses` wrote for one input: every candidate, at the threshold that was used.
 
+    Verdicts count, whether from the viewer or from edits to mitoses.csv or mitoses.geojson.
+
     Args:
         folder: That input's own folder, `out/<name>`.
         slide: Where the input is now, if it has moved. Only pictures need it.
@@ -49,7 +54,18 @@ def load_mitoses(folder: str | Path, *, slide: str | Path | None = None) -> Mito
         >>> len(gsnhv_jax.load_mitoses("results/tissue")) == summary["count"]
         True
     """
+    return open_verdicts(folder, slide=slide).applied()
+
+
+def open_verdicts(folder: str | Path, *, slide: str | Path | None = None) -> "Verdicts":
+    """The verdicts on one input's mitoses, to read or change. The arguments are those of `load_mitoses`."""
+    from gsnhv_jax.results.verdicts import Verdicts
+
     folder, summary, record = _open(folder, MITOSES_FILES, slide)
+    return Verdicts(folder, _found(folder, summary, record))
+
+
+def _found(folder: Path, summary: dict[str, Any], record: StoredSlide) -> Mitoses:
     threshold = summary["settings"]["threshold"]
     if "results_version" in summary:
         return Mitoses(Rows(folder / MITOSES_FILES.table).read(), threshold, record)
