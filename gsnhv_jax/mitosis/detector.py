@@ -92,7 +92,13 @@ class MitosisDetector:
         return cls(load_model(model, "mitosis"), backbone)
 
     def __call__(
-        self, rgb: ArrayLike, mpp: float, *, tile: int | None = None, threshold: float | None = None
+        self,
+        rgb: ArrayLike,
+        mpp: float,
+        *,
+        tile: int | None = None,
+        threshold: float | None = None,
+        any_stain: bool = False,
     ) -> Mitoses:
         """Find the mitoses, the most certain first.
 
@@ -101,9 +107,10 @@ class MitosisDetector:
             mpp: Its µm per pixel. 0.25 is about 40x, and 0.5 about 20x.
             tile: The side of the kept part of each tile, in the model's pixels. Smaller needs less memory.
             threshold: The least probability, in place of the model's own. 0 gives every candidate.
+            any_stain: Go on with what does not look like H&E, which is otherwise refused.
         """
         slide = ArraySlide(as_rgb(rgb).copy(), mpp)  # The result outlives the caller's use of it.
-        area = AnalysedArea(slide)
+        area = AnalysedArea(slide, any_stain=any_stain)
         found = ScoredPoints.join(list(TiledDetection(self, slide, area, tile).candidates()))
         threshold = self.description.threshold if threshold is None else threshold
         analysed = describe_slide(slide, area, model=model_record(self), settings={"threshold": threshold})
@@ -139,7 +146,7 @@ class TiledDetection:
 
         def tiles(side: int | None) -> list[Tile]:
             grid = tile_grid(self.view.bounds, detector.roi, side)
-            return grid.tiles(lambda core: coverage.trim(core, self.view.scale))
+            return grid.tiles(lambda core: coverage.trim(core, self.view.scale_xy))
 
         self.tiles = tiles(tile)
         # Always on the default tiles, so that their size cannot change the result.
@@ -156,9 +163,10 @@ class TiledDetection:
         xy, scores = find_candidates(
             rgb, tile, self._preprocessor, self._detector.roi, about.candidate_threshold
         )
-        counted = self._coverage.contains(*xy.T * self.view.scale)
+        points = xy * self.view.scale_xy
+        counted = self._coverage.contains(*points.T)
         if not counted.any():
             return ScoredPoints.join([])
         odds = self._detector.judge(rgb, xy[counted] - tile.window[:2], self._preprocessor)
         evidence = np.column_stack([odds, scores[counted]])
-        return ScoredPoints(xy[counted] * self.view.scale, probabilities(evidence, np.array(about.weights)))
+        return ScoredPoints(points[counted], probabilities(evidence, np.array(about.weights)))

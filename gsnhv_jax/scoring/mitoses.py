@@ -92,11 +92,11 @@ def search_frame(detector: MitosisDetector, frame: MitosisFrame) -> ScoredFrame:
             searched, place, shift = set_in_tissue(
                 slide, np.random.default_rng(zlib.crc32(frame.name.encode()))
             )
-        found = ScoredPoints.join(
-            list(TiledDetection(detector, searched, AnalysedArea(searched)).candidates())
-        )
+        area = AnalysedArea(searched, any_stain=True)
+        found = ScoredPoints.join(list(TiledDetection(detector, searched, area).candidates()))
     inside = ((found.points >= place[:2]) & (found.points <= place[2:])).all(axis=1)
-    true, points = (frame.mitoses + slide.offset) * slide.mpp, (found.points[inside] - shift) * slide.mpp
+    true = (frame.mitoses + slide.offset) * slide.mpp_xy
+    points = (found.points[inside] - shift) * slide.mpp_xy
     return ScoredFrame(frame.case, true, points, found.probabilities[inside], frame.kind, frame.domain)
 
 

@@ -107,8 +107,8 @@ def write_frames(
             rgb = view.read(view.bounds)
         kept = without_padding(rgb) if frame.kind == "crop" else view.bounds
         rgb = fitted.recolour(np.ascontiguousarray(rgb[kept.slices]))
-        offset = slide.offset - np.multiply(kept[:2], view.scale)
-        row = {"shape": rgb.shape, "mpp": view.mpp, "scale": view.scale, "offset": offset}
+        offset = slide.offset - np.multiply(kept[:2], view.scale_xy)
+        row = {"shape": rgb.shape, "mpp": view.mpp, "scale": view.scale_xy, "offset": offset}
         return rgb, {**row, "mean": fitted.mean, "deviation": fitted.deviation}
 
     rows = []
