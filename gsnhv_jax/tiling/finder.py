@@ -12,11 +12,10 @@ _LARGEST_GAP_UM = 40.0  # Narrower gaps, such as capillaries and tears, count as
 _FAINT_STAIN, _CLEAR_STAIN = 4, 10  # Grey levels by which green falls short of red and blue.
 _LEAST_TEXTURE = 6  # Grey levels by which a pixel is darker than those on either side.
 _BLACK = 30  # Fill, where nothing was scanned, and the rim of an eyepiece.
-_FLAT = np.ones(
-    (5, 5), np.uint8
-)  # Glass and ink are even over this many pixels, in which tissue has a nucleus.
+_FLAT = np.ones((5, 5), np.uint8)  # Glass and ink are even over so many pixels, and tissue is not.
 _NARROWEST_STROKE_UM, _STROKE_RIM_UM = 24.0, 60.0
 _LEAST_GLASS = 4  # Pixels that are even all around.
+_BAND_ROWS = 256  # Turned into floats at once.
 _MOST_SAMPLES = 100_000
 
 
@@ -42,7 +41,7 @@ def find_glass(rgb: np.ndarray) -> np.ndarray | None:
     return np.full(3, 255.0)
 
 
-def find_tissue(rgb: np.ndarray, mpp: float, glass: np.ndarray | None = None) -> np.ndarray:
+def find_tissue(rgb: np.ndarray, mpp: float, glass: np.ndarray | None) -> np.ndarray:
     """(H, W) bool, given the colour of any `glass`. In doubt it says tissue.
 
     Both stains absorb green most, so even pale tissue is less green than it is red and blue, once the glass
@@ -92,37 +91,51 @@ def _brightest_even(rgb: np.ndarray, even: np.ndarray, among: np.ndarray) -> np.
 
 
 def _ink(rgb: np.ndarray, mpp: float, has_glass: bool) -> np.ndarray:
-    """Broad strokes that are of no stain's colour, or that are dark and even and not eosin's pink."""
-    red, green, blue = cv2.split(optical_density(rgb))
-    darkest = np.maximum(np.maximum(red, green), blue)
+    """Broad strokes of a pen, with their rims."""
     spread = _largest(cv2.morphologyEx(rgb, cv2.MORPH_GRADIENT, _FLAT))
-    is_green = np.minimum(red, blue) > 1.1 * green + 0.05
-    is_blue = (red > 1.4 * green + 0.05) & (red > 0.7)
-    is_pink = (green > 2.5 * red) & (green > 1.2 * blue)
-    inky = (darkest > 0.4) & (is_green | is_blue | ((spread <= 12) & ~is_pink if has_glass else False))
-    strokes = cv2.morphologyEx(
-        inky.view(np.uint8), cv2.MORPH_OPEN, disc(_NARROWEST_STROKE_UM / mpp / 2), borderValue=0
-    )
+    bands = [slice(top, top + _BAND_ROWS) for top in range(0, len(rgb), _BAND_ROWS)]
+    inky = np.concatenate([_inky(rgb[band], spread[band], has_glass) for band in bands]).view(np.uint8)
+    strokes = cv2.morphologyEx(inky, cv2.MORPH_OPEN, disc(_NARROWEST_STROKE_UM / mpp / 2), borderValue=0)
     if not strokes.any():
         return strokes > 0
     # A stroke is even somewhere, as tissue in a green or blue stain is not.
-    count, pieces = cv2.connectedComponents(strokes)
-    even_share = np.bincount(pieces[spread <= 24], minlength=count) / np.bincount(pieces.ravel()).clip(1)
-    strokes = strokes * (even_share > 0.1)[pieces]
-    # The rim of a stroke is paler, but of the same hue.
-    total = red + green + blue + 1e-3
-    reach = (2 * math.ceil(_STROKE_RIM_UM / mpp) + 1,) * 2
-    near = cv2.blur(strokes.astype(np.float32), reach)
+    count, pieces, stats, _ = cv2.connectedComponentsWithStats(strokes)
+    even = np.bincount(pieces[(spread <= 24) & (strokes > 0)], minlength=count)
+    kept = (even > 0.1 * stats[:, cv2.CC_STAT_AREA])[pieces]
+    reach = math.ceil(_STROKE_RIM_UM / mpp)
+    rims = []
+    for band in bands:
+        around = slice(max(band.start - reach, 0), band.stop + reach)
+        rims.append(_rim(rgb[around], kept[around], reach)[band.start - around.start :][:_BAND_ROWS])
+    return cv2.dilate((kept | np.concatenate(rims)).view(np.uint8), disc(2)) > 0
+
+
+def _inky(rgb: np.ndarray, spread: np.ndarray, has_glass: bool) -> np.ndarray:
+    """Of no stain's colour or, beside glass that shows the light to be white, even and not eosin's pink."""
+    red, green, blue = cv2.split(optical_density(rgb))
+    inky = (np.minimum(red, blue) > 1.1 * green + 0.05) | ((red > 1.4 * green + 0.05) & (red > 0.7))
+    if has_glass:
+        is_pink = (green > 2.5 * red) & (green > 1.2 * blue)
+        inky |= ((spread <= 12) & ~is_pink) | ((spread <= 40) & (red > 1.2 * green))
+    return inky & (np.maximum(np.maximum(red, green), blue) > 0.4)
+
+
+def _rim(rgb: np.ndarray, strokes: np.ndarray, reach: int) -> np.ndarray:
+    """Within `reach` of the strokes and of their hue, though paler."""
+    red, green, blue = cv2.split(optical_density(rgb))
+    window = (2 * reach + 1,) * 2
+    near = cv2.blur(strokes.astype(np.float32), window)
     rim = near > 1e-6
-    for share in (red / total, blue / total):
-        rim &= np.abs(share * near - cv2.blur(share * strokes, reach)) < 0.1 * near
-    return cv2.dilate(rim.view(np.uint8) | strokes.astype(np.uint8), disc(2)) > 0
+    for density in (red, blue):
+        share = density / (red + green + blue + 1e-3)
+        rim &= np.abs(share * near - cv2.blur(share * strokes, window)) < 0.1 * near
+    return rim
 
 
-def _sample(rgb: np.ndarray, where: np.ndarray | None = None) -> np.ndarray:
-    """(N, 3) pixels, evenly spread."""
-    pixels = rgb.reshape(-1, 3) if where is None else rgb[where]
-    return pixels[:: 1 + len(pixels) // _MOST_SAMPLES]
+def _sample(rgb: np.ndarray, where: np.ndarray) -> np.ndarray:
+    """(N, 3) of those pixels, evenly spread."""
+    step = 1 + np.count_nonzero(where) // _MOST_SAMPLES
+    return rgb.reshape(-1, 3)[::step][where.ravel()[::step]]
 
 
 def _largest(rgb: np.ndarray) -> np.ndarray:
