@@ -7,4 +7,13 @@ SETTING = re.compile(r"`([a-z][\w.]*)=([^`]*)`")
 
 
 class InputError(ValueError):
-    """Bad input or settings. The message is one line that names the file, the cause and the remedy."""
+    """Bad input or settings. The message is one line that names the file, the cause and the remedy.
+
+    Example:
+        >>> from gsnhv_jax import load_nuclei
+        >>> try:
+        ...     load_nuclei("absent")
+        ... except InputError as error:
+        ...     print(error)
+        absent holds no results of nuclei (no summary.json); check the path
+    """

@@ -18,6 +18,11 @@ def tune_process(*, training: bool = False) -> None:
 
     Args:
         training: Also run CPU programs on the calling thread, which can keep a step's large scratch space.
+
+    Example:
+        >>> tune_process()
+        >>> "XLA_PYTHON_CLIENT_PREALLOCATE" in os.environ
+        True
     """
     # Unless told before it starts, JAX takes most of a GPU's memory and leaves none for another process.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

@@ -98,6 +98,10 @@ class DataConfig:
         root: The folder in which their paths start.
         class_names: The model's classes. By default, those of the first set.
         split_seed: Fixes which images are held out, so that runs with other seeds can go on from this one.
+
+    Example:
+        >>> DataConfig(path="labelled", mpp=0.5).mpp
+        0.5
     """
 
     path: str | None = None

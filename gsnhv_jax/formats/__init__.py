@@ -1,1 +1,3 @@
 """Labels and annotations in; GeoJSON, Parquet, CSV and pictures out."""
+
+__all__ = ["geoparquet"]

@@ -11,6 +11,8 @@ import pyarrow.parquet as pq
 from gsnhv_jax.atomic import atomic_path
 from gsnhv_jax.formats.tables import rebatch
 
+__all__ = ["write_geoparquet"]
+
 ROW_GROUP_ROWS = 8192
 
 # A missing "crs" would mean longitude and latitude; null means none. An empty list allows any geometry type.
@@ -22,7 +24,15 @@ _GEO = {
 
 
 def write_geoparquet(path: Path, tables: Iterable[pa.Table], schema: pa.Schema) -> None:
-    """Stream tables of `schema`, whose `geometry` is WKB, into one file. An `id` column counts from 1."""
+    """Stream tables of `schema`, whose `geometry` is WKB, into one file. An `id` column counts from 1.
+
+    Example:
+        >>> import shapely
+        >>> table = pa.table({"class": ["round"], "geometry": [shapely.Point(5, 5).buffer(2).wkb]})
+        >>> write_geoparquet(Path("one.parquet"), [table], table.schema)
+        >>> pq.read_table("one.parquet").column_names
+        ['id', 'class', 'geometry']
+    """
     numbered = schema.insert(0, pa.field("id", pa.int64())).with_metadata({"geo": json.dumps(_GEO)})
     statistics = [name for name in numbered.names if name != "geometry"]
     with (

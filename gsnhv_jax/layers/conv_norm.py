@@ -33,6 +33,11 @@ class ConvNormReLU(nn.Module):
         norm: Makes the norm layer.
         dtype: The type to compute in; by default the input's.
         precision: Of the convolution, as in `jax.lax.conv_general_dilated`.
+
+    Example:
+        >>> block, x = ConvNormReLU(6, stride=2), jnp.ones((1, 8, 8, 4))
+        >>> jax.eval_shape(block.init_with_output, jax.random.key(0), x)[0].shape
+        (1, 4, 4, 6)
     """
 
     features: int

@@ -22,6 +22,10 @@ def convolve(
         stride: Step in pixels. A depthwise convolution takes 1 only.
         depthwise: Filter each channel by itself.
         precision: As in `jax.lax.conv_general_dilated`.
+
+    Example:
+        >>> convolve(jnp.ones((3, 3, 1)), jnp.ones((3, 3, 1, 1)))[1, :, 0].tolist()
+        [6.0, 9.0, 6.0]
     """
     if x.ndim == 3:
         return convolve(x[None], kernel, stride=stride, depthwise=depthwise, precision=precision)[0]

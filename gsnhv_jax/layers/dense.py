@@ -16,6 +16,11 @@ class DenseGhostBlock(nn.Module):
     Attributes:
         growth: Channels appended.
         norm, dtype, precision: As in `ConvNormReLU`.
+
+    Example:
+        >>> block, x = DenseGhostBlock(4), jnp.ones((1, 8, 8, 4))
+        >>> jax.eval_shape(block.init_with_output, jax.random.key(0), x)[0].shape
+        (1, 8, 8, 8)
     """
 
     growth: int
@@ -39,6 +44,11 @@ class DenseGhostModule(nn.Module):
         growth: Channels that each block appends.
         blocks: Number of blocks.
         norm, dtype, precision: As in `ConvNormReLU`.
+
+    Example:
+        >>> block, x = DenseGhostModule(4, 2), jnp.ones((1, 8, 8, 4))
+        >>> jax.eval_shape(block.init_with_output, jax.random.key(0), x)[0].shape
+        (1, 8, 8, 12)
     """
 
     growth: int

@@ -19,6 +19,11 @@ class GhostBlock(nn.Module):
         relu: Whether a ReLU follows each norm.
         initial_scale: The norms' scale at the start.
         norm, dtype, precision: As in `ConvNormReLU`.
+
+    Example:
+        >>> block, x = GhostBlock(8), jnp.ones((1, 8, 8, 4))
+        >>> jax.eval_shape(block.init_with_output, jax.random.key(0), x)[0].shape
+        (1, 8, 8, 8)
     """
 
     features: int

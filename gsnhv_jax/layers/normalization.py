@@ -43,6 +43,11 @@ class SwitchableNorm(_Norm):
         momentum: Decay of the running averages.
         fixed_share: From 0 to 1, and may be traced. How far the mixed statistics are replaced by the running
             ones, which stop updating once it is above 0. At 0 this is the published layer; at 1, `FixedNorm`.
+
+    Example:
+        >>> block, x = SwitchableNorm(), jnp.ones((1, 8, 8, 4))
+        >>> jax.eval_shape(block.init_with_output, jax.random.key(0), x)[0].shape
+        (1, 8, 8, 4)
     """
 
     momentum: float = 0.95
@@ -92,6 +97,11 @@ class FixedNorm(_Norm):
     """Normalises by stored statistics alone, in training too, so each output depends on one input.
 
     It reads the variables of a `SwitchableNorm` or a `flax.linen.BatchNorm`.
+
+    Example:
+        >>> block, x = FixedNorm(), jnp.ones((1, 8, 8, 4))
+        >>> jax.eval_shape(block.init_with_output, jax.random.key(0), x)[0].shape
+        (1, 8, 8, 4)
     """
 
     @nn.compact

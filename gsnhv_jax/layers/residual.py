@@ -22,6 +22,11 @@ class ResidualGhostBlock(nn.Module):
         plain: Use one plain 3×3 convolution as the branch. With few channels at high resolution a
             ghost block waits for memory, and this does more in the same time.
         norm, dtype, precision: As in `ConvNormReLU`.
+
+    Example:
+        >>> block, x = ResidualGhostBlock(4), jnp.ones((1, 8, 8, 4))
+        >>> jax.eval_shape(block.init_with_output, jax.random.key(0), x)[0].shape
+        (1, 8, 8, 4)
     """
 
     features: int
@@ -59,6 +64,11 @@ class ResidualGhostModule(nn.Module):
         blocks: Number of residual ghost blocks.
         halve: Whether the resolution is halved first.
         expansion, plain, norm, dtype, precision: As in `ResidualGhostBlock`.
+
+    Example:
+        >>> block, x = ResidualGhostModule(4, 1), jnp.ones((1, 8, 8, 4))
+        >>> jax.eval_shape(block.init_with_output, jax.random.key(0), x)[0].shape
+        (1, 4, 4, 4)
     """
 
     features: int

@@ -59,6 +59,12 @@ class MitosisDetector:
         description: Its scale, stages and thresholds.
         roi: The ROI network's Linen module and variables, if it has one.
         classifier, members: The second stage's Linen module, and each set of its variables that is averaged.
+
+    Example:
+        >>> from gsnhv_jax import sample_image
+        >>> found = MitosisDetector.load()(sample_image(), mpp=0.5, threshold=0.5)
+        >>> bool((found.probabilities >= 0.5).all())
+        True
     """
 
     def __init__(self, model: SavedModel, backbone: str | Path | None = None) -> None:
@@ -79,7 +85,7 @@ class MitosisDetector:
         if self._backbone and self._backbone.fingerprint != about.backbone:
             raise InputError(
                 f"{backbone or INCEPTION}: not the Inception-v4 weights that {model.name} was trained on; "
-                "give those as --backbone"
+                "give those as `backbone=`"
             )
 
     @classmethod

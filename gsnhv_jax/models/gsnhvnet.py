@@ -29,6 +29,10 @@ class NucleiMaps(NamedTuple):
         types: (N, H, W, classes) logits of the class of the nucleus at a pixel: the NC branch, or None.
         core: (N, H, W) logit that a pixel is in a nucleus and clear of its outline, or None.
         features: (N, H / s, W / s, F) decoder features at some stride s, for embeddings, or None.
+
+    Example:
+        >>> NucleiMaps(nucleus=jnp.zeros((1, 8, 8)), hv=jnp.zeros((1, 8, 8, 2))).types is None
+        True
     """
 
     nucleus: Array
@@ -56,6 +60,10 @@ class Architecture:
         shared_decoder: One decoder with a head for each branch, instead of a decoder for each.
         context: With a shared decoder, types see the mean of this many of the coarsest features a side.
         core: Also predict the nuclei's cores, which seed the watershed.
+
+    Example:
+        >>> Architecture().stride, Architecture(stem_stride=1).stride
+        (16, 8)
     """
 
     stem_width: int = 16
@@ -161,6 +169,12 @@ class GSNHVNet(nn.Module):
         norm: Makes the norm layers.
         dtype: The type to compute in. Parameters, statistics and outputs stay float32.
         remat: Recompute the encoder and decoders in the backward pass, to save memory.
+
+    Example:
+        >>> network, rgb = GSNHVNet(num_classes=5), jnp.zeros((1, 64, 64, 3), jnp.uint8)
+        >>> maps, variables = jax.eval_shape(network.init_with_output, jax.random.key(0), rgb)
+        >>> maps.hv.shape, maps.types.shape
+        ((1, 64, 64, 2), (1, 64, 64, 5))
     """
 
     architecture: Architecture = Architecture()

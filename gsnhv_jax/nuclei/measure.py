@@ -8,6 +8,8 @@ import pyarrow as pa
 from gsnhv_jax.geometry.outlines import Outlines, RunLengths, find_runs
 from gsnhv_jax.slides.stains import DENSITY_OF_LEVEL, UNMIXING
 
+__all__ = ["measure_nuclei"]
+
 MEASUREMENTS = (
     "area_um2",
     "perimeter_um",
@@ -58,6 +60,12 @@ def measure_nuclei(
         A table of `nuclei_schema`, in id order. `x`, `y` (the centroid) and `geometry` (WKB) are in level-0
         pixels. The axes are those of the ellipse with the same second moments, solidity is the outline's
         share of its convex hull, and hematoxylin is an optical density.
+
+    Example:
+        >>> labels, rgb = np.ones((4, 8), np.int32), np.zeros((4, 8, 3), np.uint8)
+        >>> table = measure_nuclei(labels, rgb, np.ones((1, 1)), class_names=["any"], mpp=0.5)
+        >>> table.select(["x", "y", "area_um2"]).to_pylist()
+        [{'x': 4.0, 'y': 2.0, 'area_um2': 8.0}]
     """
     if rgb.shape != (*labels.shape, 3) or rgb.dtype != np.uint8:
         raise ValueError(f"labels of {labels.shape} need uint8 RGB to match, not {rgb.dtype} {rgb.shape}")

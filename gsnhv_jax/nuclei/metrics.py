@@ -20,6 +20,8 @@ from gsnhv_jax.classes import UNKNOWN_TYPE
 from gsnhv_jax.errors import InputError
 from gsnhv_jax.formats.labels import compact_ids
 
+__all__ = ["segmentation_scores"]
+
 SEGMENTATION_METRICS = ("dice", "aji", "aji_plus", "dq", "sq", "pq")
 PAIRING_RADIUS_UM = 3.0
 NO_PARTNER = -2
@@ -57,7 +59,12 @@ class _Overlaps(NamedTuple):
 
 
 def segmentation_scores(true: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
-    """Dice, AJI, AJI+, DQ, SQ and PQ of two (H, W) label images, with 0 for background and any other ids."""
+    """Dice, AJI, AJI+, DQ, SQ and PQ of two (H, W) label images, with 0 for background and any other ids.
+
+    Example:
+        >>> float(segmentation_scores(np.array([[1, 1, 1, 1]]), np.array([[7, 7, 7, 0]]))["pq"])
+        0.75
+    """
     _check_labels(true, predicted)
     return _segmentation_scores(_overlaps(compact_ids(true)[0], compact_ids(predicted)[0]))
 

@@ -18,6 +18,8 @@ from gsnhv_jax.nuclei.description import NucleiDescription
 from gsnhv_jax.nuclei.postprocess import TYPE_STRIDE, TileMaps
 from gsnhv_jax.runtime import reuse_freed_memory
 
+__all__ = ["NucleiNetwork"]
+
 UNTYPED_CLASS = "nucleus"
 _PATCH_BORDER = 16  # Pixels dropped from each side of a fixed-size patch.
 
@@ -76,6 +78,11 @@ class NucleiNetwork:
         multiple: Tiles must start at a multiple of this many pixels for their maps to agree.
         name: What results call it.
         fingerprint: A hash of the model's file, or empty if it has none.
+
+    Example:
+        >>> network = NucleiNetwork.load("default")
+        >>> network.mpp, network(np.full((256, 256, 3), 255, np.uint8)).nucleus.shape
+        (0.25, (256, 256))
     """
 
     def __init__(

@@ -40,6 +40,10 @@ class NucleiRecipe(LoopConfig):
         watershed: The thresholds that tuning starts from.
         terms: What limits the model's use, such as non-commercial data. It is shown wherever the model is
             used, and passes to models trained from it.
+
+    Example:
+        >>> NucleiRecipe(init="default", steps=500).steps  # For `train_nuclei`.
+        500
     """
 
     data: DataConfig = DataConfig()

@@ -26,6 +26,12 @@ class Segmenter:
 
     Attributes:
         network: The model, with its Linen `module` and `variables`.
+
+    Example:
+        >>> from gsnhv_jax import sample_image
+        >>> nuclei = Segmenter.load()(sample_image(), mpp=0.5)
+        >>> nuclei.probabilities.shape == (len(nuclei), len(nuclei.class_names))
+        True
     """
 
     def __init__(self, network: NucleiNetwork) -> None:

@@ -11,6 +11,8 @@ from gsnhv_jax.errors import InputError
 from gsnhv_jax.models.saved import MODEL_FILE, load_model, save_model
 from gsnhv_jax.nuclei.network import NucleiNetwork
 
+__all__ = ["export_model", "to_stablehlo"]
+
 PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 
 
@@ -25,6 +27,10 @@ def export_model(
             for a nuclei network that `jax.export.deserialize` reads.
         size: For StableHLO, fixes the input to one image with this side.
         overwrite: Replace a file that is already there.
+
+    Example:
+        >>> export_model("default", "mine.safetensors").name
+        'mine.safetensors'
     """
     out = Path(out).expanduser()
     if out.is_dir() or not out.suffix:
@@ -55,6 +61,10 @@ def to_stablehlo(
         size: Fixes the input to (1, size, size, 3), for compilers that need static shapes. Without it, any
             batch runs, and any sides that are multiples of `network.multiple`.
         platforms: What the program can run on. None of them needs to be present.
+
+    Example:
+        >>> to_stablehlo(NucleiNetwork.load(), size=64, platforms=("cpu",)).in_avals[0].shape
+        (1, 64, 64, 3)
     """
     if size is not None and size < 1:
         raise InputError(f"`size=` must be at least 1, got {size}")

@@ -27,6 +27,8 @@ from gsnhv_jax.training.loop import fit
 from gsnhv_jax.training.run_folder import claim_run, stored_setting
 from gsnhv_jax.training.task import Variables
 
+__all__ = ["train_nuclei"]
+
 _IMAGES_TO_RETUNE = 4
 _FORMER_DEFAULTS = {"4f11e58712d0c87a": "nuclei-0.1"}  # By fingerprint.
 
@@ -66,6 +68,18 @@ def train_nuclei(
         module: A Linen module of your own, called as `module(rgb, train=...)` and returning `NucleiMaps`.
         progress: Called with a description, the work done and the total.
         tell: Called with what was found in the data, and with the closing scores.
+
+    Example:
+        >>> from gsnhv_jax.models import NucleiMaps
+        >>> from gsnhv_jax.nuclei.recipe import DataConfig
+        >>> class Tiny(nn.Module):
+        ...     @nn.compact
+        ...     def __call__(self, rgb, train=False):
+        ...         maps = nn.Conv(3, (3, 3))(rgb / 255)
+        ...         return NucleiMaps(nucleus=maps[..., 0], hv=maps[..., 1:])
+        >>> recipe = NucleiRecipe(steps=2, patch=64, data=DataConfig(classes="none"))  # On generated tissue.
+        >>> train_nuclei(recipe, "run", module=Tiny()).class_names
+        ('nucleus',)
     """
     out = Path(out)
     reuse_freed_memory()

@@ -11,5 +11,10 @@ SAMPLE_MPP = 0.5  # The file states none. This is judged from the size of its nu
 
 
 def sample_image() -> np.ndarray:
-    """(300, 500, 3) uint8 H&E tissue at about 0.5 µm per pixel, from The Cancer Imaging Archive."""
+    """(300, 500, 3) uint8 H&E tissue at about 0.5 µm per pixel, from The Cancer Imaging Archive.
+
+    Example:
+        >>> sample_image().shape
+        (300, 500, 3)
+    """
     return read_image(SAMPLE_PATH)
