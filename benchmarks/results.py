@@ -28,6 +28,7 @@ from gsnhv_jax.jobs.nuclei_files import write_nuclei_file
 from gsnhv_jax.nuclei.measure import measure_nuclei
 from gsnhv_jax.results.analysed import AnalysedSlide
 from gsnhv_jax.results.nuclei import Nuclei
+from gsnhv_jax.tiling.tissue_area import Tissue
 
 FORMATS: tuple[Format, ...] = ("geojson", "geojson.gz", "centroids", "json", "report")
 # In a process of its own. Its peak is read from /proc, as getrusage's would start from its parent's.
@@ -90,16 +91,16 @@ def main(data: Path, nuclei: int = 100_000, formats: Sequence[Format] = FORMATS)
 
     rgb, mpp = images[0].rgb, images[0].mpp
     area_mm2 = tiles * (side * mpp / 1000) ** 2
-    whole = np.ones((256, 256), bool)
+    size, whole = (across * side, across * side), np.ones((256, 256), bool)
     record = AnalysedSlide(
         "slide",
-        (across * side,) * 2,
+        size,
         mpp,
         area_mm2,
         rgb,
         lambda box: rgb[: box.height, : box.width],
         whole,
-        whole,
+        Tissue(whole, size[0] / 256, size, mpp),
     )
     print(f"{count:,} nuclei; peak memory before writing {peak_mb():.0f} MB")
     with tempfile.TemporaryDirectory() as temporary:

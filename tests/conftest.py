@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from gsnhv_jax.results.analysed import AnalysedSlide
+from gsnhv_jax.tiling.tissue_area import Tissue
 
 jax.config.update("jax_num_cpu_devices", 2)
 
@@ -25,16 +26,16 @@ def analysed():
     def pink(box):
         return np.full((box.height, box.width, 3), (200, 100, 150), np.uint8)
 
-    def make(size, mpp, *, mask=None, **details):
+    def make(size, mpp, *, mask=None, tissue=None, lost=(), **details):
         mask = np.ones((200, 500), bool) if mask is None else np.array(mask)
         plain = {
             "name": "slide.svs",
             "area_mm2": size[0] * size[1] * mpp**2 / 1e6 * mask.mean(),
             "thumbnail": np.full((size[1] // 10, size[0] // 10, 3), (200, 100, 150), np.uint8),
             "read": pink,
-            "tissue": mask,
         }
-        return AnalysedSlide(size=size, mpp=mpp, mask=mask, **plain | details)
+        tissue = Tissue(mask if tissue is None else tissue, size[0] / mask.shape[1], size, mpp, lost)
+        return AnalysedSlide(size=size, mpp=mpp, mask=mask, tissue=tissue, **plain | details)
 
     return make
 

@@ -29,6 +29,11 @@ def declared(module_name):
 PUBLIC = {name: value for package in PACKAGES for name, value in declared(package)}
 
 
+def is_called(value):
+    """Named tuples and aliases are only ever handed back or named in annotations."""
+    return inspect.isfunction(value) or (inspect.isclass(value) and not issubclass(value, tuple))
+
+
 def test_the_package_shows_its_names():
     assert (
         {"Segmenter", "load_nuclei", "segment"} <= set(dir(gsnhv_jax)) == {*gsnhv_jax.__all__, "__version__"}
@@ -42,7 +47,7 @@ def test_the_docs_import_only_declared_names():
     assert used and not used - set(PUBLIC)
 
 
-@pytest.mark.parametrize("name", [name for name in PUBLIC if name != "gsnhv_jax.layers.Norm"])
+@pytest.mark.parametrize("name", [name for name, value in PUBLIC.items() if is_called(value)])
 def test_the_example_runs(name, tmp_path, monkeypatch):
     """Examples may use their module's names, `jax`, `jnp`, and the bundled sample as tissue.png."""
     monkeypatch.chdir(tmp_path)

@@ -19,7 +19,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 def slide_parser(command: str, description: str) -> ArgumentParser:
-    """A parser with the inputs, `--out`, `--model`, `--mpp`, `--roi`, `--overwrite` and `--scheduler`."""
+    """A parser with the inputs and the options that both jobs have."""
     parser = ArgumentParser(
         prog=f"gsnhv {command}",
         description=f"{description} Run again, it skips finished slides and resumes the rest.",
@@ -28,8 +28,17 @@ def slide_parser(command: str, description: str) -> ArgumentParser:
     add("inputs", nargs="+", metavar="INPUT", help="an image, a slide or a folder of them")
     add("--out", required=True, metavar="DIR", help="gets a folder of results for each input")
     add("--model", default="default", help="a bundled name, a run's folder or an exported model")
-    add("--mpp", type=float, help="µm per pixel, overriding the file's: 0.25 is about 40x and 0.5 about 20x")
-    add("--roi", help="QuPath GeoJSON to analyse in place of the tissue, or a folder with one for each input")
+    add(
+        "--mpp",
+        type=float,
+        help="µm per pixel (0.25 is about 40x and 0.5 about 20x) for the inputs that state none; "
+        "if all state one, it overrides them",
+    )
+    add(
+        "--roi",
+        help="annotations or a mask to analyse in place of the tissue, or a folder with one for each input",
+    )
+    add("--any_stain", action="store_true", help="go on though an input does not look like H&E")
     add("--overwrite", action="store_true", help="replace results of another input, model or settings")
     add("--scheduler", metavar="ADDRESS", help="spread the inputs over the workers of this Dask scheduler")
     return parser
@@ -50,12 +59,12 @@ def run_on_slides(job: Callable[..., Any], found: str, inputs: list[str], out: s
             messages.print(printable(str(outcome.error)))
             return
         done = "already done" if outcome.skipped else f"{summary['area_mm2']:.3g} mm² analysed"
-        folder = Path(out) / outcome.source.name
-        messages.print(
-            printable(f"{outcome.source.path}: {summary['count']:,} {found}, {done}; see {folder}")
-        )
-        if (stated := summary.get("stated_mpp")) and abs(stated / summary["mpp"] - 1) > 0.05:
-            messages.print(f"  note: --mpp overrode the {stated:g} µm per pixel that the file states")
+        done += f" at {summary['mpp']:.4g} µm per pixel"
+        if (blurred := summary.get("out_of_focus") or 0) >= 0.005:
+            done += f", {blurred:.0%} out of focus"
+        source, folder = outcome.source, Path(out) / outcome.source.name
+        name = f"{source.path} ({source.scene_name})" if source.scene_name else source.path
+        messages.print(printable(f"{name}: {summary['count']:,} {found}, {done}; see {folder}"))
 
     if not options.get("scheduler"):
         tune_process()

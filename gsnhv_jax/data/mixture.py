@@ -68,6 +68,10 @@ class NucleiSetConfig(SetConfig):
         classes: What its classes are in the model's terms, where the names don't say: one class, "a or b",
             "not a", or "" for unknown. The key "unclassed" stands for the nuclei that have no class.
         merged: Its masks don't part touching nuclei, so they teach what is nucleus and not where two meet.
+
+    Example:
+        >>> NucleiSetConfig(path="labelled", classes={"lymphocyte": "inflammatory"}).merged
+        False
     """
 
     classes: dict[str, str] = field(default_factory=dict)

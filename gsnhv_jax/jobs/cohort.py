@@ -9,7 +9,7 @@ from typing import Any
 
 from gsnhv_jax.errors import InputError
 from gsnhv_jax.progress import Progress
-from gsnhv_jax.slides.images import IMAGE_SUFFIXES
+from gsnhv_jax.slides.files import IMAGE_SUFFIXES
 from gsnhv_jax.slides.inputs import Source
 from gsnhv_jax.threads import ordered_map
 

@@ -110,7 +110,8 @@ def cohort_rows(summaries: Iterable[Mapping[str, Any]]) -> list[Row]:
                 row["hotspot_count"] = part.get("hotspot_count")
             for name, values in part.get("classes", {}).items():
                 row |= {f"{key}_{name}": value for key, value in values.items()}
-            rows.append(row | {"model": summary["model"]["fingerprint"], "mpp": summary["mpp"]})
+            row |= {"model": summary["model"]["fingerprint"], "mpp": summary["mpp"]}
+            rows.append(row | {"out_of_focus": part.get("out_of_focus")})
     return rows
 
 

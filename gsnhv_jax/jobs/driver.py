@@ -4,8 +4,8 @@ import hashlib
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -22,10 +22,12 @@ from gsnhv_jax.results.detections import Detections
 from gsnhv_jax.results.stored import StoredSlide, read_summary, write_area
 from gsnhv_jax.slides.base import Slide, check_mpp
 from gsnhv_jax.slides.inputs import Source
-from gsnhv_jax.slides.open import open_slide
+from gsnhv_jax.slides.open import open_slide, stated_mpp
+from gsnhv_jax.tiling.region_files import find_region_file
 from gsnhv_jax.tiling.tissue import AnalysedArea
 
 _log = logging.getLogger(__name__)
+_SAME_SCALE = 0.05  # Scans at one magnification differ by less.
 
 Model = TypeVar("Model")
 Result = TypeVar("Result", bound=Detections)
@@ -39,7 +41,10 @@ class SlideJob(ABC, Generic[Model, Result]):
     model: str | Path
     mpp: float | None
     roi: Path | None
+    any_stain: bool
     overwrite: bool
+    # Set by `run` where some input states no scale: `mpp` is then for those alone.
+    mpp_fills_in: bool = field(default=False, kw_only=True)
 
     FILES: ClassVar[JobFiles]
 
@@ -85,31 +90,36 @@ class SlideJob(ABC, Generic[Model, Result]):
     ) -> list[dict[str, Any]]:
         """Each input's summary, in order. If any fails, raises `InputError` once the others are done."""
         paths = as_paths(inputs)
-        sources = find_inputs(paths, self.out)
+        sources = find_inputs(paths, self.out, self.roi)
         if self.mpp is not None:
             check_mpp(self.mpp, str(paths[0]))
         check_roi(self.roi, sources)
-        table, several = (
-            CohortTable(self.out, self.FILES),
-            len(sources) > 1 or len(paths) > 1 or paths[0].is_dir(),
-        )
+        table = CohortTable(self.out, self.FILES)
+        several = len(sources) > 1 or len(paths) > 1 or (paths[0].is_dir() and paths[0] != sources[0].path)
         is_foreign = table.is_a_strangers()
         if several and is_foreign and not self.overwrite:
             raise InputError(f"{table.path} was not written by gsnhv; move it, or choose another `out=`")
 
-        job = self
-        if scheduler is not None:  # Workers have working directories of their own.
-            roi = self.roi and self.roi.absolute()
-            job = replace(self, out=self.out.absolute(), model=absolute_if_file(self.model), roi=roi)
-        elif len(sources) > 1:
-            _ = self.loaded  # A bad model is then one error, not one for each input.
+        mixed = self.mpp is not None and len(sources) > 1
+        job = replace(self, mpp_fills_in=mixed and not all(stated_mpp(s.path, s.scene) for s in sources))
+
+        @cache
+        def tell_terms(terms: str | None) -> None:
+            if terms:
+                _log.warning(f"model {self.model}: {terms}")
 
         def tell(outcome: Outcome) -> None:
             if on_outcome:
                 on_outcome(outcome)
+            tell_terms(outcome.summary["model"].get("terms") if outcome.summary else None)
             for note in outcome.notes:
                 _log.warning(note)
 
+        if scheduler is None:  # A bad model is then one error, not one for each input.
+            tell_terms(model_record(job.loaded).get("terms"))
+        else:  # Workers have working directories of their own.
+            roi = self.roi and self.roi.absolute()
+            job = replace(job, out=self.out.absolute(), model=absolute_if_file(self.model), roi=roi)
         outcomes = collect(run_cohort(job, sources, scheduler=scheduler, progress=progress), sources, tell)
         done = [outcome.source.name for outcome in outcomes if outcome.summary]
         if done and (several or (table.path.exists() and not is_foreign)):
@@ -119,14 +129,16 @@ class SlideJob(ABC, Generic[Model, Result]):
 
     def __call__(self, source: Source, progress: Progress | None = None) -> Outcome:
         """Do one slide, or as much of it as is left."""
-        roi = find_roi(self.roi, source)
-        with open_slide(source.path, self.mpp) as slide:
+        roi = find_region_file(self.roi, source)
+        mpp = None if self.mpp_fills_in else self.mpp
+        with open_slide(source.path, mpp, fallback_mpp=self.mpp, scene=source.scene) as slide:
             searched, derived = self.wanted(slide)
             stored = [*searched, self.FILES.area, self.FILES.summary]
             settings = {
                 "model": model_record(self.loaded)["fingerprint"],
                 "roi": roi and hashlib.sha256(roi.read_bytes()).hexdigest(),
                 "mpp": slide.mpp,
+                "scene": source.scene,
                 **self.options(),
             }
             with open_output_folder(
@@ -150,17 +162,30 @@ class SlideJob(ABC, Generic[Model, Result]):
                     with folder.writing(name) as path:
                         write_json(path, summary)
                 folder.finish()
-        return Outcome(source, summary, skipped=skipped, notes=tuple(folder.notes))
+        return Outcome(
+            source,
+            summary,
+            skipped=skipped,
+            notes=(*self._scale_notes(slide), *summary.get("notes", ()), *folder.notes),
+        )
+
+    def _scale_notes(self, slide: Slide) -> list[str]:
+        stated = slide.stated_mpp
+        if not (stated and self.mpp) or abs(stated / self.mpp - 1) <= _SAME_SCALE:
+            return []
+        if self.mpp_fills_in:
+            return [
+                f"{slide.name} keeps the {stated:g} µm per pixel that it states; `mpp=` is for the others"
+            ]
+        return [f"`mpp=` overrode the {stated:g} µm per pixel that {slide.name} states"]
 
     def _analyse(
         self, source: Source, slide: Slide, roi: Path | None, folder: OutputFolder, progress: Progress | None
     ) -> AnalysedSlide:
-        area = AnalysedArea(slide, roi)
+        area = AnalysedArea(slide, roi, any_stain=self.any_stain)
         settings = self.search(slide, area, folder, progress) | {"roi": roi and roi.name}
         model = model_record(self.loaded)
-        record = describe_slide(
-            slide, area, model=model, settings=settings, name=source.label, path=source.path.absolute()
-        )
+        record = describe_slide(slide, area, model=model, settings=settings, source=source)
         for name in folder.missing([self.FILES.area]):
             with folder.writing(name) as path:
                 write_area(path, record)
@@ -189,16 +214,3 @@ def check_roi(roi: Path | None, sources: Sequence[Source]) -> None:
         raise InputError(
             f"`roi={roi}` is one file for {len(sources)} inputs; give a folder with a STEM.geojson for each"
         )
-
-
-def find_roi(roi: Path | None, source: Source) -> Path | None:
-    """`roi` itself, or the file in that folder which is named after the slide."""
-    if roi is None or roi.is_file():
-        return roi
-    from gsnhv_jax.formats.annotations import ANNOTATION_SUFFIXES
-
-    stems = dict.fromkeys((source.name, source.label))  # QuPath names its exports after the whole file name.
-    for path in (roi / f"{stem}{suffix}" for stem in stems for suffix in ANNOTATION_SUFFIXES):
-        if path.is_file():
-            return path
-    raise InputError(f"{source.path}: {roi} has no {source.name}.geojson; export its regions there")

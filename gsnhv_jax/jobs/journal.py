@@ -1,10 +1,14 @@
 """A job's results so far, in a file that survives a kill or a full disk."""
 
+import json
 import os
 import struct
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+
+from gsnhv_jax.geometry.boxes import Box
+from gsnhv_jax.slides.base import Slide
 
 _HEADER = struct.Struct("<QI")  # The record's length and checksum.
 
@@ -46,6 +50,33 @@ class Journal:
         """Drop every record."""
         os.truncate(self.path, 0)
         self._count = 0
+
+
+class TileJournal:
+    """A record for each tile of `slide`, with the corrupt tiles met so far, which resuming would miss."""
+
+    def __init__(self, journal: Journal, slide: Slide) -> None:
+        self._journal, self._slide = journal, slide
+        self._recorded = {
+            Box(*tile) for record in journal for tile in json.loads(record[: record.index(b"\n")])
+        }
+        slide.lose(self._recorded)
+
+    def __len__(self) -> int:
+        return len(self._journal)
+
+    def __iter__(self) -> Iterator[bytes]:
+        return (record.partition(b"\n")[2] for record in self._journal)
+
+    def append(self, record: bytes) -> None:
+        lost = sorted(set(self._slide.lost) - self._recorded)
+        self._journal.append(json.dumps(lost, default=int).encode() + b"\n" + record)
+        self._recorded.update(lost)
+
+    def clear(self) -> None:
+        """Drop every record."""
+        self._journal.clear()
+        self._recorded.clear()
 
 
 def _checksum(record: bytes) -> int:

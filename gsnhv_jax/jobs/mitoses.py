@@ -16,6 +16,7 @@ from gsnhv_jax.formats.names import MITOSES_CSV, MITOSES_FILES, MITOSES_GEOJSON
 from gsnhv_jax.formats.tables import write_csv
 from gsnhv_jax.jobs.cohort import Outcome
 from gsnhv_jax.jobs.driver import SlideJob, absolute_if_file
+from gsnhv_jax.jobs.journal import TileJournal
 from gsnhv_jax.jobs.output_folder import OutputFolder
 from gsnhv_jax.progress import Progress
 from gsnhv_jax.reports.mitoses import write_mitosis_report
@@ -37,6 +38,7 @@ def detect_mitoses(
     mpp: float | None = None,
     roi: str | Path | None = None,
     backbone: str | Path | None = None,
+    any_stain: bool = False,
     overwrite: bool = False,
     scheduler: str | None = None,
     progress: Progress | None = None,
@@ -56,7 +58,7 @@ def detect_mitoses(
         True
     """
     backbone = backbone and absolute_if_file(backbone)
-    job = MitosesJob(Path(out), model, mpp, Path(roi) if roi else None, overwrite, backbone)
+    job = MitosesJob(Path(out), model, mpp, Path(roi) if roi else None, any_stain, overwrite, backbone)
     return job.run(inputs, scheduler, progress, on_outcome)
 
 
@@ -82,7 +84,7 @@ class MitosesJob(SlideJob["MitosisDetector", Mitoses]):
         from gsnhv_jax.mitosis.detector import TiledDetection
 
         scan = TiledDetection(self.loaded, slide, area)
-        journal = folder.start()  # A record of x, y, probability rows for each tile.
+        journal = TileJournal(folder.start(), slide)  # A record of x, y, probability rows for each tile.
         with closing(scan.candidates(len(journal))) as tiles:
             for candidates in tiles:
                 journal.append(np.column_stack(candidates).astype("<f8").tobytes())

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from gsnhv_jax.errors import InputError
 from gsnhv_jax.formats.geoparquet import write_geoparquet
-from gsnhv_jax.formats.names import DEFAULT_FORMATS, FILE_NAMES, NUCLEI_FILES, Format
+from gsnhv_jax.formats.names import DEFAULT_FORMATS, FILE_NAMES, NUCLEI_FILES, SLIDE_LABELS, Format
 from gsnhv_jax.jobs.cohort import Outcome
 from gsnhv_jax.jobs.driver import SlideJob
+from gsnhv_jax.jobs.journal import TileJournal
 from gsnhv_jax.jobs.nuclei_files import check_same_nuclei, write_embeddings, write_nuclei_file
 from gsnhv_jax.jobs.output_folder import OutputFolder
 from gsnhv_jax.nuclei.measure import nuclei_schema
@@ -23,7 +24,7 @@ from gsnhv_jax.tiling.tissue import AnalysedArea
 if TYPE_CHECKING:
     from gsnhv_jax.nuclei.network import NucleiNetwork
 
-_NEED_LABELS = ("labels", "mat")
+_MOST_MAT_PIXELS = 2**29 - 2**20  # A variable of a .mat file holds under 2 GB.
 _EMBEDDINGS = FILE_NAMES["embeddings"]
 
 
@@ -37,6 +38,7 @@ def segment(
     tile: int | None = None,
     tta: bool = False,
     formats: Sequence[Format] = DEFAULT_FORMATS,
+    any_stain: bool = False,
     overwrite: bool = False,
     scheduler: str | None = None,
     progress: Progress | None = None,
@@ -50,11 +52,12 @@ def segment(
         inputs: Images, slides or folders of them.
         out: Gets a folder for each input and, for a folder or several inputs, `cohort.csv`.
         model: A bundled model's name, a run's folder or an exported model.
-        mpp: µm per pixel, for files that state none. It overrides what a file states.
-        roi: QuPath GeoJSON to analyse in place of the tissue, or a folder of them named after the inputs.
+        mpp: µm per pixel, for files that state none. If every input states one, it overrides them.
+        roi: Annotations or a mask to analyse in place of the tissue, or a folder with one for each input.
         tile: The side of the kept part of each tile, in the model's pixels.
         tta: Average the maps over flips and turns.
         formats: The files to write besides the stored result, which `load_nuclei` reads.
+        any_stain: Go on though an input does not look like H&E.
         overwrite: Replace results of another input, model or settings, instead of refusing.
         scheduler: The address of a Dask scheduler whose workers share this file system.
         progress: Told a description, the work done and the work in all.
@@ -72,7 +75,9 @@ def segment(
     formats = [formats] if isinstance(formats, str) else formats  # type: ignore[list-item]
     if unknown := set(formats) - set(FILE_NAMES):
         raise InputError(f"no such format as {min(unknown)!r}; choose from {', '.join(FILE_NAMES)}")
-    job = SegmentJob(Path(out), model, mpp, Path(roi) if roi else None, overwrite, tile, tta, tuple(formats))
+    job = SegmentJob(
+        Path(out), model, mpp, Path(roi) if roi else None, any_stain, overwrite, tile, tta, tuple(formats)
+    )
     return job.run(inputs, scheduler, progress, on_outcome)
 
 
@@ -100,8 +105,12 @@ class SegmentJob(SlideJob["NucleiNetwork", Nuclei]):
         return {"tile": self.tile, "tta": self.tta}
 
     def wanted(self, slide: Slide) -> tuple[list[str], list[str]]:
-        plain = isinstance(slide, ArraySlide)
-        names = dict.fromkeys(FILE_NAMES[name] for name in self.formats if plain or name not in _NEED_LABELS)
+        if "mat" in self.formats and slide.width * slide.height > _MOST_MAT_PIXELS:
+            raise InputError(
+                f"{slide.name}: too large for a .mat file; use `formats=json` or `formats=labels`"
+            )
+        file_names = FILE_NAMES if isinstance(slide, ArraySlide) else FILE_NAMES | {"labels": SLIDE_LABELS}
+        names = dict.fromkeys(file_names[name] for name in self.formats)
         searched = [self.FILES.table, *([_EMBEDDINGS] if _EMBEDDINGS in names else [])]
         return searched, [name for name in names if name not in searched]
 
@@ -115,7 +124,7 @@ class SegmentJob(SlideJob["NucleiNetwork", Nuclei]):
         scan = TiledSegmentation(
             network, slide, area, tile=self.tile, tta=self.tta, embed=_EMBEDDINGS in missing
         )
-        found = NucleiJournal(folder.start())
+        found = NucleiJournal(TileJournal(folder.start(), slide))
         found.complete(scan, progress)
         if self.FILES.table in missing:
             with folder.writing(self.FILES.table) as path:

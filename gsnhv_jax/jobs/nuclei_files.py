@@ -11,13 +11,14 @@ from gsnhv_jax.atomic import atomic_path
 from gsnhv_jax.errors import InputError
 from gsnhv_jax.formats.geojson import write_geojson
 from gsnhv_jax.formats.hovernet import write_hovernet_json, write_hovernet_mat
-from gsnhv_jax.formats.names import FILE_NAMES
+from gsnhv_jax.formats.names import FILE_NAMES, SLIDE_LABELS
 from gsnhv_jax.formats.overlay import write_png
+from gsnhv_jax.geometry.boxes import Box
 from gsnhv_jax.progress import Progress
 from gsnhv_jax.results.nuclei import Nuclei
 from gsnhv_jax.results.rows import Rows
 
-_FORMATS = {name: kind for kind, name in FILE_NAMES.items()}
+_FORMATS = {name: kind for kind, name in FILE_NAMES.items()} | {SLIDE_LABELS: "pyramid"}
 
 
 def write_nuclei_file(
@@ -42,6 +43,11 @@ def write_nuclei_file(
             if progress:
                 progress(f"{slide.name}: writing {path.name}", done, len(nuclei))
 
+    def painted(box: Box) -> np.ndarray | None:
+        if progress and not box.left:
+            progress(f"{slide.name}: writing {path.name}", box.top, slide.size[1])
+        return nuclei.labels_in(box) if len(nuclei.near(box)) else None
+
     match kind := _FORMATS[path.name]:
         case "geojson" | "geojson.gz" | "centroids":
             points = kind == "centroids"
@@ -53,7 +59,11 @@ def write_nuclei_file(
         case "labels":
             from gsnhv_jax.formats.label_tiff import write_label_tiff
 
-            write_label_tiff(path, nuclei.labels, slide.mpp)
+            write_label_tiff(path, nuclei.labels, slide.mpp_xy)
+        case "pyramid":
+            from gsnhv_jax.formats.label_tiff import write_label_pyramid
+
+            write_label_pyramid(path, slide.size, painted, slide.mpp_xy)
         case "overlay" if plain:
             write_png(path, nuclei.overlay())
         case "overlay":

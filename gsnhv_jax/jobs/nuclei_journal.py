@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from gsnhv_jax.geometry.boxes import Box
 from gsnhv_jax.geometry.outlines import RunLengths
-from gsnhv_jax.jobs.journal import Journal
+from gsnhv_jax.jobs.journal import TileJournal
 from gsnhv_jax.nuclei.pieces import WindowNuclei
 from gsnhv_jax.nuclei.scan import TiledSegmentation
 from gsnhv_jax.progress import Progress
@@ -23,7 +23,7 @@ _COMPRESSED = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
 class NucleiJournal:
     """A record is the nuclei's rows in Arrow, their embeddings if any, and each piece's window and runs."""
 
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: TileJournal) -> None:
         self._journal = journal
 
     def complete(self, scan: TiledSegmentation, progress: Progress | None) -> None:

@@ -108,7 +108,8 @@ class OutputFolder:
             return
         cause = f"a {present[0].name} already"
         if self._old.settings:
-            cause = f"results made with another {' and '.join(changed).replace('_', ' ')}"
+            known = [key for key in changed if key in self._old.settings or key == _VERSION]
+            cause = f"results made with another {' and '.join(known or changed).replace('_', ' ')}"
         raise InputError(f"{self.path} holds {cause}; choose another `out=`, or replace with `overwrite=`")
 
     def _needs_rebuilding(self, file: Path) -> bool:

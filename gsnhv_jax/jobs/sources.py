@@ -20,15 +20,18 @@ def as_paths(inputs: str | Path | Sequence[str | Path]) -> list[Path]:
     return paths
 
 
-def find_inputs(paths: Sequence[Path], out: Path) -> list[Source]:
-    """The slides among files and folders, without earlier results or anything in an `out` inside them."""
+def find_inputs(paths: Sequence[Path], out: Path, roi: Path | None) -> list[Source]:
+    """The slides among files and folders, without earlier results, or an `out` or `roi` inside them."""
     out = out.resolve()
-    out_is_apart = not any(path.resolve().is_relative_to(out) for path in paths)
+    places = [out, roi.resolve()] if roi else [out]
+    apart = [place for place in places if not any(path.resolve().is_relative_to(place) for path in paths)]
     results = cache(_result_names)
 
     def is_result(path: Path) -> bool:
-        in_out = out_is_apart and path.resolve().is_relative_to(out)
-        return in_out or original_name(path.name) in results(path.parent)
+        if any(path.resolve().is_relative_to(place) for place in apart):
+            return True
+        is_mask = path.parent.resolve() in places[1:] and path.stem.lower().endswith(("_mask", "-mask"))
+        return is_mask or original_name(path.name) in results(path.parent)
 
     return _in_their_folders(find_sources(paths, is_result), out)
 
@@ -55,7 +58,8 @@ def _in_their_folders(sources: Sequence[Source], out: Path) -> list[Source]:
     taken, placed = {source.name.casefold() for source in sources}, {}
     for is_same in (_has_the_same_place, _has_the_same_content):
         for source in sources:
-            folders = sorted(earlier[source.path.name], key=lambda entry: entry[0] != source.name)
+            folders = [entry for entry in earlier[source.path.name] if _is_of_this_scene(source, entry[1])]
+            folders.sort(key=lambda entry: entry[0] != source.name)
             if source in placed or all(name == source.name for name, _ in folders):
                 continue
             for name, stamp in folders:
@@ -64,6 +68,12 @@ def _in_their_folders(sources: Sequence[Source], out: Path) -> list[Source]:
                     taken.add(name.casefold())
                     break
     return [placed.get(source, source) for source in sources]
+
+
+def _is_of_this_scene(source: Source, stamp: Stamp) -> bool:
+    """Release 0.1.0 recorded no scene, and took only the one that has a former name."""
+    scene = stamp.settings.get("scene")
+    return source.former_name is not None if scene is None else scene == source.scene
 
 
 def _has_the_same_place(source: Source, stamp: Stamp) -> bool:

@@ -50,6 +50,11 @@ class CropResNet(CropClassifier):
     """The first stages of ResNet-18 (He et al., 2016), to start from its ImageNet weights.
 
     It has no max pooling, since chromosomes are only a pixel or two wide.
+
+    Example:
+        >>> run = lambda x: CropResNet().init_with_output(jax.random.key(0), x, train=False)[0]
+        >>> jax.eval_shape(run, jnp.ones((5, 40, 40, 3))).shape
+        (5, 2)
     """
 
     side: ClassVar[int] = 40

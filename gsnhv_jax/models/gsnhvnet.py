@@ -29,10 +29,6 @@ class NucleiMaps(NamedTuple):
         types: (N, H, W, classes) logits of the class of the nucleus at a pixel: the NC branch, or None.
         core: (N, H, W) logit that a pixel is in a nucleus and clear of its outline, or None.
         features: (N, H / s, W / s, F) decoder features at some stride s, for embeddings, or None.
-
-    Example:
-        >>> NucleiMaps(nucleus=jnp.zeros((1, 8, 8)), hv=jnp.zeros((1, 8, 8, 2))).types is None
-        True
     """
 
     nucleus: Array

@@ -154,7 +154,13 @@ class _InceptionC(_Block):
 
 
 class InceptionV4(nn.Module):
-    """The frozen backbone. Takes (N, H, W, 3) in about [-1, 1], with sides of 75 px or more."""
+    """The frozen backbone. Takes (N, H, W, 3) in about [-1, 1], with sides of 75 px or more.
+
+    Example:
+        >>> run = lambda x: InceptionV4().init_with_output(jax.random.key(0), x)[0]
+        >>> jax.eval_shape(run, jnp.ones((1, 75, 75, 3))).final.shape
+        (1, 1536)
+    """
 
     @nn.compact
     def __call__(self, x: jax.Array) -> BackboneOutputs:
@@ -176,6 +182,12 @@ class InceptionAdditions(nn.Module):
     """Auxiliary classifier, residual connections and feature reuse, on the backbone's outputs.
 
     They start at zero effect: the features are then the backbone's own, followed by zeros.
+
+    Example:
+        >>> cached = BackboneOutputs(*map(jnp.ones, [(5, 4, 4, 64), (5, 384), (5, 1024), (5, 1536)]))
+        >>> run = lambda x: InceptionAdditions().init_with_output(jax.random.key(0), x, train=False)[0]
+        >>> jax.eval_shape(run, cached).features.shape
+        (5, 2048)
     """
 
     hidden: int = 64

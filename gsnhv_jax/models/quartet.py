@@ -15,6 +15,11 @@ class MitoQuartet(nn.Module):
     The vector is cut into `tokens` equal pieces, the last padded with zeros. "quartet" joins a CNN, two GRU
     layers, self-attention over the GRU's output and a Bi-LSTM; the other choices keep one branch before the
     same dense layers.
+
+    Example:
+        >>> run = lambda x: MitoQuartet().init_with_output(jax.random.key(0), x, train=False)[0]
+        >>> jax.eval_shape(run, jnp.ones((5, 100))).shape
+        (5, 2)
     """
 
     branches: Branches = "quartet"

@@ -17,6 +17,11 @@ class RoiFCN(nn.Module):
     The first level works at a half of the input's resolution, and each further one at half the last. The
     decoder stops at a quarter, under 2 µm a cell, which is ample for a point that must land within 8 µm.
     H and W must be multiples of 2 ** len(widths).
+
+    Example:
+        >>> run = lambda x: RoiFCN().init_with_output(jax.random.key(0), x, train=False)[0]
+        >>> jax.eval_shape(run, jnp.ones((1, 64, 64, 3))).shape
+        (1, 16, 16)
     """
 
     widths: tuple[int, ...] = (16, 32, 48, 64)

@@ -88,12 +88,12 @@ def shifted(runs: RunLengths, x: int, y: int) -> RunLengths:
     return RunLengths(runs.nucleus, runs.row + y, runs.left + x, runs.right + x)
 
 
-def rescaled(runs: RunLengths, scale: float) -> RunLengths:
-    """The runs on a grid `scale` times as fine, where a pixel takes the id under its centre."""
-    if scale == 1:
+def rescaled(runs: RunLengths, scale: tuple[float, float]) -> RunLengths:
+    """The runs on a grid `scale` times as fine in x and y, where a pixel takes the id under its centre."""
+    if scale == (1, 1):
         return runs
-    edges = (runs.row, runs.row + 1, runs.left, runs.right)
-    top, bottom, left, right = (first_pixel(edge * scale) for edge in edges)
+    top, bottom = first_pixel(runs.row * scale[1]), first_pixel((runs.row + 1) * scale[1])
+    left, right = first_pixel(runs.left * scale[0]), first_pixel(runs.right * scale[0])
     rows = (bottom - top) * (right > left)
     return RunLengths(
         runs.nucleus.repeat(rows), joined_ranges(top, rows), left.repeat(rows), right.repeat(rows)

@@ -62,7 +62,7 @@ class TiledSegmentation:
         self.embeds = embed
         self.view = ScaledSlide(slide, network.mpp)
         self.grid = grid_for(network, self.view.bounds, tile)
-        self.tiles = self.grid.tiles(lambda core: coverage.trim(core, self.view.scale))
+        self.tiles = self.grid.tiles(lambda core: coverage.trim(core, self.view.scale_xy))
 
     def pieces(
         self, finished: Iterable[Sequence[tuple[Box, RunLengths]]] = ()
@@ -90,7 +90,7 @@ class TiledSegmentation:
 
     def measure(self, pieces: Sequence[WindowNuclei]) -> MeasuredNuclei:
         """A row for each nucleus of one tile's pieces, with positions in level-0 pixels."""
-        scale = self.view.scale
+        scale = self.view.scale_xy
         tables = [
             measure_nuclei(
                 piece.labels(),
@@ -98,8 +98,8 @@ class TiledSegmentation:
                 piece.probabilities,
                 class_names=self.network.class_names,
                 mpp=self.view.mpp,
-                origin=(piece.tile.window.left * scale, piece.tile.window.top * scale),
-                scale=(scale, scale),
+                origin=(piece.tile.window.left * scale[0], piece.tile.window.top * scale[1]),
+                scale=scale,
             )
             for piece in pieces
         ]
@@ -121,11 +121,11 @@ class TiledSegmentation:
         return piece if features is None else piece.embedded(features)
 
     def _counts(self, piece: WindowNuclei) -> np.ndarray:
-        return self._coverage.contains(*piece.centroids() * self.view.scale)
+        return self._coverage.contains(*(piece.centroids().T * self.view.scale_xy).T)
 
     def _visible(self, piece: WindowNuclei) -> WindowNuclei:
         """Without specks that fall between the pixels of a coarser input, whose ids its labels would lack."""
-        if self.view.scale >= 1:
+        if min(self.view.scale_xy) >= 1:
             return piece
-        at_level_0 = rescaled(piece.placed_runs(), self.view.scale)
+        at_level_0 = rescaled(piece.placed_runs(), self.view.scale_xy)
         return piece.select(np.bincount(at_level_0.nucleus, minlength=len(piece)) > 0)

@@ -50,6 +50,7 @@ class Segmenter:
         tile: int | None = None,
         tta: bool = False,
         embeddings: bool = True,
+        any_stain: bool = False,
     ) -> Nuclei:
         """Find the nuclei.
 
@@ -59,10 +60,11 @@ class Segmenter:
             tile: The side of the kept part of each tile, in the model's pixels. Smaller needs less memory.
             tta: Average the maps over flips and turns, which is several times slower.
             embeddings: Keep each nucleus's embedding, which takes under a kilobyte.
+            any_stain: Go on though the image does not look like H&E.
         """
         # A copy, since the result draws on it later, after the caller has moved on.
         slide = ArraySlide(as_rgb(rgb).copy(), mpp)
-        network, area = self.network, AnalysedArea(slide)
+        network, area = self.network, AnalysedArea(slide, any_stain=any_stain)
         scan = TiledSegmentation(network, slide, area, tile=tile, tta=tta, embed=embeddings)
         tiles = list(ordered_map(scan.measure, scan.pieces()))
         rows = pa.concat_tables([nuclei_schema(network.class_names).empty_table(), *(t.rows for t in tiles)])

@@ -48,7 +48,7 @@ def choose_fields(grid: DensityGrid) -> list[tuple[str, Box]]:
     size = np.array(grid.slide.size)
     side = np.clip(min(FIELD_UM / grid.slide.mpp, size.max() / 4), *_FIELD_PIXELS)
     sides = np.minimum(int(side), size)
-    window = tuple(np.rint(sides * grid.slide.mpp / grid.cell_um).astype(int) | 1)
+    window = tuple(np.rint(sides * grid.slide.mpp_xy / grid.cell_um).astype(int) | 1)
 
     def per_field(values: np.ndarray) -> np.ndarray:
         return cv2.boxFilter(values, -1, window, normalize=False, borderType=cv2.BORDER_CONSTANT)

@@ -8,6 +8,7 @@ import numpy as np
 
 from gsnhv_jax.geometry.boxes import Box
 from gsnhv_jax.reports.page import Mark, Picture, Section, Table, overview, write_report
+from gsnhv_jax.reports.quality import focus_headline, quality_sections
 from gsnhv_jax.results.analysed import AnalysedSlide
 from gsnhv_jax.results.hotspot import HOTSPOT_MM2
 from gsnhv_jax.results.mitoses import Mitoses
@@ -23,8 +24,9 @@ def write_mitosis_report(path: Path, found: Mitoses, summary: Mapping[str, Any])
     ring = max(max(slide.size) / 150, 8 / slide.mpp)
     marks = [Mark("".join(_circle(x, y, ring) for x, y in found.points), _FOUND)]
     if spot := summary["hotspot"]:
-        corner = (spot["x"] - spot["radius"], spot["y"] - spot["radius"])
-        marks.append(Mark(_circle(spot["x"], spot["y"], spot["radius"]), _HOTSPOT, "hot spot", corner))
+        across, down = (spot["radius"] * slide.mpp / side for side in slide.mpp_xy)
+        corner = (spot["x"] - across, spot["y"] - down)
+        marks.append(Mark(_circle(spot["x"], spot["y"], across, down), _HOTSPOT, "hot spot", corner))
     gallery = [
         _close_up(slide, point, f"{rank}. {probability:.0%} at {point[0]:.0f}, {point[1]:.0f}")
         for rank, point, probability in zip(
@@ -49,9 +51,11 @@ def write_mitosis_report(path: Path, found: Mitoses, summary: Mapping[str, Any])
             f"in the densest {HOTSPOT_MM2:g} mm²": "none given"
             if summary["hotspot_count"] is None
             else f"{summary['hotspot_count']:,}",
+            **focus_headline(slide),
         },
         sections=[
             Section("Where they are", summary["hotspot_note"], [overview(slide, marks)]),
+            *quality_sections(slide),
             Section(
                 "Regions", "", [Table(["region", "mm²", "mitoses", "per mm²"], regions)] if regions else []
             ),
@@ -69,8 +73,8 @@ def _close_up(slide: AnalysedSlide, point: np.ndarray, caption: str) -> Picture:
     return Picture(slide.read(box), caption, marks=[ring])
 
 
-def _circle(x: float, y: float, radius: float) -> str:
-    arc = f"a{radius:.1f} {radius:.1f} 0 1 0"
+def _circle(x: float, y: float, radius: float, upright_radius: float | None = None) -> str:
+    arc = f"a{radius:.1f} {upright_radius or radius:.1f} 0 1 0"
     return f"M{x - radius:.1f} {y:.1f}{arc} {2 * radius:.1f} 0{arc} {-2 * radius:.1f} 0"
 
 

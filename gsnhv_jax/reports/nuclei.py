@@ -22,6 +22,7 @@ from gsnhv_jax.reports.page import (
     svg_path,
     write_report,
 )
+from gsnhv_jax.reports.quality import focus_headline, quality_sections
 from gsnhv_jax.results.analysed import AnalysedSlide
 from gsnhv_jax.results.density import DensityGrid
 from gsnhv_jax.results.nuclei import Nuclei
@@ -66,6 +67,7 @@ def write_nuclei_report(path: Path, nuclei: Nuclei, summary: Mapping[str, Any]) 
             [overview(slide, boxes), everything],
             width=480,
         ),
+        *quality_sections(slide),
         Section(
             "Nuclei by class",
             "The classes are the model's guess from the look of each nucleus and its surroundings. On "
@@ -104,6 +106,7 @@ def write_nuclei_report(path: Path, nuclei: Nuclei, summary: Mapping[str, Any]) 
             "nuclei": f"{summary['count']:,}",
             "mm² analysed": _area(slide.area_mm2),
             "nuclei per mm²": _number(summary["density_per_mm2"], ",.0f"),
+            **focus_headline(slide),
         },
         sections=sections,
         provenance=slide.provenance,
@@ -121,7 +124,7 @@ def _area(mm2: float) -> str:
 
 def _position(box: Box, slide: AnalysedSlide) -> str:
     """The field's centre as QuPath's viewer shows it: µm from the corner of the scanned bounds."""
-    x, y = (np.add(box[:2], box[2:]) / 2 - slide.offset) * slide.mpp
+    x, y = (np.add(box[:2], box[2:]) / 2 - slide.offset) * slide.mpp_xy
     return f"\nx {x:.0f} µm, y {y:.0f} µm"
 
 

@@ -12,7 +12,10 @@ import numpy as np
 from gsnhv_jax import __version__
 from gsnhv_jax.geometry.boxes import Box
 from gsnhv_jax.slides.base import Slide
+from gsnhv_jax.slides.inputs import Source
+from gsnhv_jax.tiling.focus import Focus
 from gsnhv_jax.tiling.tissue import THUMBNAIL_SIDE, AnalysedArea
+from gsnhv_jax.tiling.tissue_area import Tissue
 
 if TYPE_CHECKING:
     import shapely
@@ -28,16 +31,21 @@ class AnalysedSlide:
     Attributes:
         name: The input's name, as shown.
         size: Width and height.
-        mpp: µm per pixel.
+        mpp: µm per pixel. For oblong pixels it is the geometric mean of `mpp_xy`, which keeps areas right.
         area_mm2: The area analysed.
         thumbnail: RGB of the whole input, at most about 2,000 pixels a side.
         read: Gives the RGB of a `Box` that lies inside the input.
         mask: What was analysed, as booleans of any resolution over the whole input.
-        tissue: Where there is tissue, analysed or not, on the grid of `mask`.
+        tissue: Where there is tissue, analysed or not, on the grid of `mask`; and the corrupt tiles.
         offset: Where the scanned bounds start, which is QuPath's origin.
         regions: Named regions to count in. They may overlap, and names may repeat.
         provenance: The model and settings, as JSON values.
         path: The input's file, if it has one.
+        scene: Which of that file's scenes, from 0.
+        scene_name: What the file calls it, if it has several.
+        aspect: A pixel's width over its height.
+        focus: The map of what is out of focus, which is made for files but not for arrays.
+        notes: What the user should know of how the input was read.
     """
 
     name: str
@@ -47,11 +55,16 @@ class AnalysedSlide:
     thumbnail: np.ndarray
     read: Callable[[Box], np.ndarray]
     mask: np.ndarray
-    tissue: np.ndarray
+    tissue: Tissue
     offset: tuple[float, float] = (0, 0)
     regions: Sequence[tuple[str, "shapely.Geometry"]] = ()
     provenance: Mapping[str, Any] = field(default_factory=dict)
     path: Path | None = None
+    scene: int = 0
+    scene_name: str = ""
+    aspect: float = 1
+    focus: Focus | None = None
+    notes: Sequence[str] = ()
 
     def __repr__(self) -> str:
         return f"<{self.name}: {self.size[0]} × {self.size[1]} pixels of {self.mpp:g} µm>"
@@ -61,13 +74,34 @@ class AnalysedSlide:
         """All of the input."""
         return Box(0, 0, *self.size)
 
+    @property
+    def mpp_xy(self) -> tuple[float, float]:
+        """µm per pixel across and down."""
+        return self.mpp * self.aspect**0.5, self.mpp / self.aspect**0.5
+
+    @property
+    def out_of_focus(self) -> float | None:
+        """The share of the analysed tissue that is, or None if that was not judged."""
+        return None if self.focus is None or self.focus.share is None else round(self.focus.share, 4)
+
+    @property
+    def lost(self) -> Sequence[Box]:
+        """The corrupt tiles, which are left out of every area."""
+        return self.tissue.lost
+
     def record(self) -> dict[str, Any]:
         """What every job's summary says of the input, the release and the settings."""
         return {
             "path": self.path and str(self.path),
+            "scene": self.scene,
+            "scene_name": self.scene_name or None,
             "width": int(self.size[0]),
             "height": int(self.size[1]),
             "mpp": float(self.mpp),
+            "mpp_xy": [float(f"{side:.12g}") for side in self.mpp_xy],
+            "out_of_focus": self.out_of_focus,
+            "lost_tiles": [list(map(int, tile)) for tile in self.lost],
+            "notes": list(self.notes),
             "geojson_offset": [float(value) for value in self.offset],
             "version": __version__,
             "results_version": RESULTS_VERSION,
@@ -93,24 +127,23 @@ def describe_slide(
     *,
     model: Mapping[str, Any],
     settings: Mapping[str, Any],
-    name: str | None = None,
-    path: Path | None = None,
+    source: Source | None = None,
 ) -> AnalysedSlide:
-    """The record of a slide that is open. It reads pixels from `slide` for as long as that stays open."""
+    """The record of a slide that has been searched. It reads pixels for as long as `slide` stays open."""
+    focus = area.focus if source else None  # First, as its samples may meet corrupt tiles.
     thumbnail = area.thumbnail
     if (factor := THUMBNAIL_SIDE / max(thumbnail.shape)) < 1:
         size = [max(round(side * factor), 1) for side in thumbnail.shape[1::-1]]
         thumbnail = cv2.resize(thumbnail, size, interpolation=cv2.INTER_AREA)
-    tissue = area.tissue.mask
     return AnalysedSlide(
-        name=name or slide.name,
+        name=source.label if source else slide.name,
         size=(slide.width, slide.height),
         mpp=slide.mpp,
         area_mm2=area.area_mm2,
         thumbnail=thumbnail,
         read=partial(read_box, slide),
         mask=area.mask,
-        tissue=tissue,
+        tissue=area.tissue,
         offset=slide.offset,
         regions=area.regions,
         provenance={
@@ -118,7 +151,12 @@ def describe_slide(
             "settings": {"mpp": slide.mpp, **settings},
             "stated_mpp": slide.stated_mpp,
         },
-        path=path,
+        path=source.path.absolute() if source else None,
+        scene=source.scene if source else 0,
+        scene_name=source.scene_name if source else "",
+        aspect=slide.mpp_xy[0] / slide.mpp_xy[1],
+        focus=focus,
+        notes=tuple(area.notes),
     )
 
 

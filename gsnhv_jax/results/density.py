@@ -23,7 +23,7 @@ class DensityGrid:
 
     def __init__(self, nuclei: Nuclei) -> None:
         self.slide, self.class_names = nuclei.slide, nuclei.class_names
-        size_um = np.array(self.slide.size) * self.slide.mpp
+        size_um = np.array(self.slide.size) * self.slide.mpp_xy
         self.smoothing_um = float(np.clip(size_um.max() / 50, 15, 100))
         cell_um = max(self.smoothing_um / 3, size_um.max() / 500)
         shape = tuple(np.ceil(size_um[::-1] / cell_um).astype(int))

@@ -13,8 +13,9 @@ HOTSPOT_MM2 = 2.0
 
 def find_hotspot(slide: AnalysedSlide, points: np.ndarray) -> dict[str, Any]:
     """What a summary says of the densest circle among (N, 2) `points`, or of why there is none."""
-    tissue = slide.mask & slide.tissue  # A drawn region may take in glass.
-    cell = np.divide(slide.size, tissue.shape[::-1])
+    tissue = slide.mask & slide.tissue.mask  # A drawn region may take in glass.
+    squared = np.divide(slide.mpp_xy, slide.mpp)  # Makes oblong pixels square.
+    cell = slide.tissue.cell * squared
     cell_mm2 = slide.area_mm2 / max(int(np.count_nonzero(slide.mask)), 1)
     tissue_mm2 = np.count_nonzero(tissue) * cell_mm2
     if tissue_mm2 < HOTSPOT_MM2:
@@ -25,13 +26,14 @@ def find_hotspot(slide: AnalysedSlide, points: np.ndarray) -> dict[str, Any]:
         return {"hotspot_count": 0, "hotspot": None, "hotspot_note": "No hot spot: no mitoses were found."}
 
     radius = np.sqrt(HOTSPOT_MM2 / np.pi) * 1000 / slide.mpp
-    centre, inside = densest_circle(points, radius)
+    centre, inside = densest_circle(points * squared, radius)
     across = (np.arange(tissue.shape[1]) + 0.5) * cell[0] - centre[0]
     down = (np.arange(tissue.shape[0]) + 0.5) * cell[1] - centre[1]
     columns, rows = np.abs(across) <= radius, np.abs(down) <= radius
     covered = tissue[np.ix_(rows, columns)] & (np.hypot(across[columns], down[rows, None]) <= radius)
     filled = min(float(covered.sum() * cell_mm2), HOTSPOT_MM2)
-    circle = {"x": centre[0], "y": centre[1], "radius": radius, "tissue_mm2": filled}
+    x, y = centre / squared
+    circle = {"x": x, "y": y, "radius": radius, "tissue_mm2": filled}
     return {
         "hotspot_count": len(inside),
         "hotspot": {key: round(float(value), 2) for key, value in circle.items()},

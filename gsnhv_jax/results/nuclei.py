@@ -129,7 +129,7 @@ class Nuclei(Detections):
     @cached_property
     def _reach(self) -> tuple[np.ndarray, int]:
         """How many pixels each nucleus may extend from its centroid, and the most that any does."""
-        reach = self.column("perimeter_um") * (_REACH_PER_PERIMETER / self.slide.mpp) + 1
+        reach = self.column("perimeter_um") * (_REACH_PER_PERIMETER / min(self.slide.mpp_xy)) + 1
         return reach, int(reach.max(initial=0)) + 1
 
     def _repr_png_(self) -> bytes | None:

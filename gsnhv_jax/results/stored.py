@@ -17,6 +17,8 @@ from gsnhv_jax.geometry.boxes import Box
 from gsnhv_jax.results.analysed import AnalysedSlide, read_box
 from gsnhv_jax.results.rows import named_if_damaged
 from gsnhv_jax.slides.base import Slide
+from gsnhv_jax.tiling.focus import Focus
+from gsnhv_jax.tiling.tissue_area import Tissue
 
 if TYPE_CHECKING:
     import shapely
@@ -45,13 +47,16 @@ def read_summary(path: Path) -> dict[str, Any]:
 
 
 def write_area(path: Path, slide: AnalysedSlide) -> None:
-    """Write the masks, the regions and the thumbnail as one NumPy archive."""
+    """Write the masks, the map of focus, the regions and the thumbnail as one NumPy archive."""
     regions = [[name, shape.wkb_hex] for name, shape in slide.regions]
     with atomic_path(path) as partial:
         np.savez_compressed(
             partial,
             mask=slide.mask,
-            tissue=slide.tissue,
+            tissue=slide.tissue.mask,
+            tissue_cell=slide.tissue.cell,
+            blurred=slide.focus.blurred if slide.focus else np.empty((0, 0), np.float32),
+            blurred_cell=slide.focus.cell if slide.focus else 0,
             regions=np.frombuffer(json.dumps(regions).encode(), np.uint8),
             thumbnail=np.frombuffer(encode_image(slide.thumbnail, ".jpg"), np.uint8),
         )
@@ -74,6 +79,9 @@ class StoredSlide(AnalysedSlide):
         self.mpp, self.area_mm2 = summary["mpp"], summary["area_mm2"]
         self.offset = tuple(summary.get("geojson_offset", (0, 0)))
         self.provenance = {key: summary[key] for key in _PROVENANCE_KEYS if key in summary}
+        self.scene, self.scene_name = summary.get("scene", 0), summary.get("scene_name") or ""
+        across, down = summary.get("mpp_xy", (1, 1))
+        self.aspect, self.notes = across / down, tuple(summary.get("notes", ()))
         if isinstance(slide, Slide):
             self.opened, slide = slide, None
         place = slide or summary.get("path")
@@ -88,8 +96,22 @@ class StoredSlide(AnalysedSlide):
         return self._stored("mask", "mask of what was analysed")
 
     @cached_property
-    def tissue(self) -> np.ndarray:  # type: ignore[override]
-        return self._stored("tissue", "tissue mask")
+    def tissue(self) -> Tissue:  # type: ignore[override]
+        mask, cell = (self._stored(key, "tissue mask") for key in ("tissue", "tissue_cell"))
+        return Tissue(mask, float(cell), self.size, self.mpp, self.lost)
+
+    @cached_property
+    def focus(self) -> Focus:  # type: ignore[override]
+        blurred, cell = (self._stored(key, "map of focus") for key in ("blurred", "blurred_cell"))
+        return Focus(blurred, float(cell), self.out_of_focus)
+
+    @property
+    def out_of_focus(self) -> float | None:
+        return self._summary.get("out_of_focus")
+
+    @property
+    def lost(self) -> list[Box]:
+        return [Box(*tile) for tile in self._summary.get("lost_tiles", ())]
 
     @cached_property
     def thumbnail(self) -> np.ndarray:  # type: ignore[override]
@@ -111,12 +133,14 @@ class StoredSlide(AnalysedSlide):
     @cached_property
     def opened(self) -> Slide:
         """The slide itself, at any of its levels. It stays open for as long as this record lives."""
-        from gsnhv_jax.slides.open import open_slide
+        from gsnhv_jax.slides.open import open_slide, scenes_of
 
         if self.path is None or not self.path.exists():
             cause = f"is no longer at {self.path}" if self.path else "has no recorded place"
             raise InputError(f"{self._area_file.parent}: {self.name} {cause}; give it as `slide=`")
-        slide = open_slide(self.path, self.mpp)
+        if "scene" not in self._summary:  # Release 0.1.0 took the largest.
+            self.scene = int(np.argmax([scene.pixels for scene in scenes_of(self.path)]))
+        slide = open_slide(self.path, self.mpp if self.aspect == 1 else None, scene=self.scene)
         weakref.finalize(self, slide.close)
         if (slide.width, slide.height) != self.size:
             raise InputError(

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from gsnhv_jax.formats.tables import class_indices, rebatch
 from gsnhv_jax.results.analysed import AnalysedSlide, points_within
+from gsnhv_jax.tiling.tissue_area import without_lost
 
 _BATCH_ROWS = 8192
 
@@ -40,7 +41,10 @@ def summarise(
 
     mm2_per_pixel = (slide.mpp / 1000) ** 2
     regions = [
-        {"name": name, **_figures(shape.area * mm2_per_pixel, count, area, class_names)}
+        {
+            "name": name,
+            **_figures(without_lost(shape, slide.lost).area * mm2_per_pixel, count, area, class_names),
+        }
         for (name, _), shape, count, area in zip(slide.regions, shapes, counts[1:], areas[1:], strict=True)
     ]
     return {

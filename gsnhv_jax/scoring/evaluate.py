@@ -41,7 +41,7 @@ class Examiner:
         """The sample's truth, and the same image with the model's nuclei."""
         truth = without_clumps(sample.load())
         rgb, mpp = DEGRADATIONS[degradation](truth.rgb, truth.mpp) if degradation else (truth.rgb, truth.mpp)
-        nuclei = self._segmenter(rgb, mpp, tta=self._tta)
+        nuclei = self._segmenter(rgb, mpp, tta=self._tta, embeddings=False, any_stain=True)
         labels, types = nuclei.labels, np.full(len(nuclei), UNKNOWN_TYPE)
         if self.class_names:
             types = (nuclei.probabilities @ self._merge).argmax(axis=1)

@@ -87,7 +87,8 @@ def test_an_image_a_slide_and_an_array_give_the_same_nuclei(uninterrupted, tmp_p
         "nuclei-area.npz",
         "report.html",
     }
-    assert set(contents(uninterrupted)) == names
+    assert set(contents(uninterrupted)) == names | {"labels.ome.tif"}
+    np.testing.assert_array_equal(tifffile.imread(uninterrupted / "labels.ome.tif"), nuclei.labels)
 
 
 def test_embeddings_are_stored_on_request_and_can_be_added_later(tmp_path):

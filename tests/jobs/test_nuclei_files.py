@@ -18,6 +18,7 @@ from gsnhv_jax.jobs.nuclei_files import write_nuclei_file
 from gsnhv_jax.nuclei.measure import measure_nuclei
 from gsnhv_jax.results.analysed import AnalysedSlide
 from gsnhv_jax.results.nuclei import Nuclei
+from gsnhv_jax.tiling.tissue_area import Tissue
 
 CLASSES = ("<i>tumour</i>", 'a" onclick="b', "absent")
 DERIVED = [kind for kind in FILE_NAMES if kind not in ("parquet", "embeddings")]
@@ -53,7 +54,7 @@ def squares(height, width, mpp=0.25, **details):
         "name": "a.png",
         "area_mm2": height * width * mpp**2 / 1e6,
         "mask": mask,
-        "tissue": mask,
+        "tissue": Tissue(mask, width, (width, height), mpp),
         **details,
     }
     slide = AnalysedSlide(size=(width, height), mpp=mpp, thumbnail=rgb, read=read, **details)
