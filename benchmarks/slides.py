@@ -23,7 +23,8 @@ import cv2
 import numpy as np
 import tifffile
 
-from gsnhv_jax.slides.images import read_image, visible_files
+from gsnhv_jax.slides.files import visible_files
+from gsnhv_jax.slides.images import read_image
 
 MPP, PATCH, TILE = 0.25, 1000, 256
 # name: patches a side, and the share of the columns that are tissue rather than glass

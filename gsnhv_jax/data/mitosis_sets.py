@@ -14,8 +14,8 @@ from gsnhv_jax.data.mitosis_points import read_midog, read_mitos_pixels, read_mi
 from gsnhv_jax.errors import InputError
 from gsnhv_jax.formats.annotations import read_annotations, read_points
 from gsnhv_jax.formats.points import read_point_table
-from gsnhv_jax.slides.images import decoding, open_header, visible_files
-from gsnhv_jax.slides.open import is_picture
+from gsnhv_jax.slides.files import is_picture, visible_files
+from gsnhv_jax.slides.images import decoding, open_header
 
 # Scanner letter, case, frame. Both scanners saw the same slides, so A03 and H03 are one case.
 _MITOS_NAME = re.compile(r"([AH])(\d\d)_\d\d([A-D][a-d])?")

@@ -11,8 +11,7 @@ from gsnhv_jax.data.samples import Split
 from gsnhv_jax.errors import InputError
 from gsnhv_jax.formats.labels import ARRAY_SUFFIXES, JPEG_SUFFIXES, RASTER_SUFFIXES, has_one_channel
 from gsnhv_jax.formats.names import FILE_NAMES, SUMMARY_NAME
-from gsnhv_jax.slides.images import IMAGE_SUFFIXES, visible_files
-from gsnhv_jax.slides.open import SLIDE_SUFFIXES, is_picture
+from gsnhv_jax.slides.files import IMAGE_SUFFIXES, SLIDE_SUFFIXES, is_picture, visible_files
 
 # Where an image has several label files, the first of these wins: the earlier ones can carry classes.
 LABEL_SUFFIXES = (".geojson", ".geojson.gz", ".xml", *ARRAY_SUFFIXES, ".json", ".csv")

@@ -18,7 +18,8 @@ from gsnhv_jax.formats.labels import ARRAY_SUFFIXES, Labels, read_label_array
 from gsnhv_jax.formats.points import read_point_table
 from gsnhv_jax.geometry.boxes import Box
 from gsnhv_jax.slides.base import MAX_MPP, Slide, check_mpp
-from gsnhv_jax.slides.open import SLIDE_SUFFIXES, open_slide
+from gsnhv_jax.slides.files import SLIDE_SUFFIXES
+from gsnhv_jax.slides.open import open_labelled
 
 WINDOW_SIDE = 1024
 _GRID = 32  # Windows start on the network's stride, so that it sees them as it does the whole picture.
@@ -118,7 +119,7 @@ def whole_image(image: Path, labels: Path, scale: Scale) -> LabelledWindow:
 def _open(image: Path, scale: Scale, annotated: float | None = None) -> Iterator[tuple[Slide, float]]:
     """The image and its µm per pixel: as given, else as it states, else as its annotations do."""
     # Any scale opens it; `stated_mpp` is the file's own.
-    with open_slide(image, scale.given or MAX_MPP) as slide:
+    with open_labelled(image, scale.given or MAX_MPP) as slide:
         mpp = scale.given or slide.stated_mpp or annotated or scale.default
         yield slide, check_mpp(mpp, str(image), "data.mpp")
 
@@ -145,7 +146,7 @@ def _read_points(image: Path, points: Points, window: Box, mpp: float) -> tuple[
 
 
 def _pixels(image: Path, window: Box, mpp: float) -> np.ndarray:
-    with open_slide(image, mpp) as slide:
+    with open_labelled(image, mpp) as slide:
         return slide.read(*window[:2], window.width, window.height).copy()
 
 

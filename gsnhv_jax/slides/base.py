@@ -51,7 +51,10 @@ class Slide(ABC):
         mpp_xy: The same across and down.
         stated_mpp: The file's own scale, if it has a believable one.
         offset: (x, y) of the scanned area, where QuPath puts its origin.
+        intact: Whether one corrupt tile is an error, rather than `lost`.
     """
+
+    intact = False
 
     def __init__(
         self,

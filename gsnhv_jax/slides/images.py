@@ -12,9 +12,7 @@ from PIL import Image, ImageFile, UnidentifiedImageError
 
 from gsnhv_jax.errors import InputError
 from gsnhv_jax.slides.depth import eight_bit_converter
-from gsnhv_jax.slides.files import IMAGE_SUFFIXES, content_kind, visible_files
-
-__all__ = ["IMAGE_SUFFIXES", "visible_files"]
+from gsnhv_jax.slides.files import content_kind
 
 MAX_PIXELS = 150_000_000  # For images that must be decoded whole. Slides and tiled TIFFs have no limit.
 

@@ -21,12 +21,10 @@ from gsnhv_jax.slides.base import (
     check_mpp,
     choose_scene,
 )
-from gsnhv_jax.slides.files import SLIDE_SUFFIXES, UNREADABLE, content_kind, is_picture, is_zarr
+from gsnhv_jax.slides.files import SLIDE_SUFFIXES, UNREADABLE, content_kind, is_zarr
 from gsnhv_jax.slides.images import CONVERT, DamagedError, as_rgb, decoding, open_header, read_image
 from gsnhv_jax.slides.lazy import lazy_slide
 from gsnhv_jax.slides.tiled import ValuesSlide
-
-__all__ = ["SLIDE_SUFFIXES", "is_picture"]
 
 
 class Scene(NamedTuple):
@@ -34,6 +32,13 @@ class Scene(NamedTuple):
 
     name: str = ""
     pixels: int = 0
+
+
+def open_labelled(path: Path, mpp: float | None) -> Slide:
+    """As `open_slide`, but a corrupt tile is an error: its labels would lie on blank glass."""
+    slide = open_slide(path, mpp)
+    slide.intact = True
+    return slide
 
 
 def open_slide(

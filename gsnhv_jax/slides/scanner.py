@@ -31,6 +31,7 @@ class ScannerSlide(TiledSlide):
     def __init__(self, handle: Callable[[], Any], name: str, mpp: float | None) -> None:
         self._handle, self._shared, self._spare = handle, handle(), None
         self._lock = threading.Lock()
+        self._downsamples = self._shared.level_downsamples
         stated, sizes = self._shared.properties, self._shared.level_dimensions
         across, down = (float(stated.get(f"openslide.mpp-{axis}", 0)) for axis in "xy")
         left, top = (int(stated.get(f"openslide.bounds-{axis}", 0)) for axis in "xy")
@@ -65,7 +66,7 @@ class ScannerSlide(TiledSlide):
 
     def _read(self, handle: Any, level: int, box: Box) -> np.ndarray:
         # OpenSlide takes a level-0 corner and divides it by its own estimate of the downsample.
-        factor = handle.level_downsamples[level]
+        factor = self._downsamples[level]
         corner = (round(box.left * factor), round(box.top * factor))
         with decoding(self.name):
             rgba = np.asarray(handle.read_region(corner, level, (box.width, box.height)))

@@ -90,6 +90,8 @@ class TiledSlide(Slide):
 
     def _check_losses(self, error: DamagedError) -> None:
         lost = self.lost
+        if self.intact:
+            raise error
         share = sum(tile.width * tile.height for tile in lost) / (self.width * self.height)
         if len(lost) > _MOST_LOST_TILES or share > (_MOST_LOST_SHARE if len(lost) > _FEW_TILES else 0.49):
             raise DamagedError(

@@ -101,7 +101,7 @@ def _ink(rgb: np.ndarray, mpp: float, has_glass: bool) -> np.ndarray:
     # A stroke is even somewhere, as tissue in a green or blue stain is not.
     count, pieces, stats, _ = cv2.connectedComponentsWithStats(strokes)
     even = np.bincount(pieces[(spread <= 24) & (strokes > 0)], minlength=count)
-    kept = (even > 0.1 * stats[:, cv2.CC_STAT_AREA])[pieces]
+    kept = (even > 0.1 * stats[:, cv2.CC_STAT_AREA])[np.asarray(pieces, np.int32)]
     reach = math.ceil(_STROKE_RIM_UM / mpp)
     rims = []
     for band in bands:

@@ -11,6 +11,7 @@ from gsnhv_jax.slides.stains import optical_density
 from gsnhv_jax.tiling.samples import read_samples, spread_samples
 
 _MPP, _SAMPLES, _SAMPLE_UM = 1.0, 16, 128.0
+_FEWEST_SPOTS = 30
 _MOST_PIXELS = 50_000
 _BLACK = 12  # Fill, and pixels too dark to have a hue.
 
@@ -87,17 +88,22 @@ def _hue_shares(pixels: np.ndarray, white: np.ndarray) -> list[float]:
 def _swapped(samples: Sequence[np.ndarray]) -> str | None:
     """In H&E, round dark spots are nuclei, which are bluer than what lies around them."""
     spots, around, weights = (np.concatenate(parts) for parts in zip(*map(_spots, samples), strict=True))
-    if len(spots) < 10:
+    if len(spots) < _FEWEST_SPOTS:
         return None
     weights = np.minimum(weights, np.quantile(weights, 0.9))
     count = weights.sum() ** 2 / (weights**2).sum()  # As many spots of equal weight would say as much.
-    gain = _blueness(spots) - _blueness(around)
-    bluer = np.average(gain > 0, weights=weights)
-    red, green, blue = np.average(spots, axis=0, weights=weights)
-    are_redder = bluer < min(0.28, 0.5 - 1.7 / np.sqrt(count)) and np.average(gain, weights=weights) < -0.03
-    # Blood cells are round and red too, and so are nuclei that took only eosin, but those let red light pass.
-    are_nuclei = red > max(0.055, 0.15 * (red + green + blue))
-    if are_redder and are_nuclei and np.average(_blueness(spots), weights=weights) < 0.05:
+    hues, gains = _blueness(spots), _blueness(spots) - _blueness(around)
+    hue, gain, bluer, red, green, blue = np.average(
+        [hues, gains, gains > 0, *spots.T], axis=1, weights=weights
+    )
+    # Spots that are merely purple, as in a lymphoma, must be redder than their surroundings more surely.
+    if hue < -0.06:
+        are_redder = gain < -0.015 and bluer < min(0.33, 0.5 - 1.7 / np.sqrt(count))
+    else:
+        are_redder = hue < 0.05 and gain < -0.045 and bluer < 0.3 - 1.2 / np.sqrt(count)
+    # Blood cells, and nuclei that took only eosin, let red light pass. Melanin absorbs every colour.
+    are_nuclei = red > max(0.055, 0.15 * (red + green + blue)) and green > 0.41 * (red + green + blue)
+    if are_redder and are_nuclei:
         return "its nuclei are red on blue, as when red and blue are swapped (OpenCV reads BGR, not RGB)"
     return None
 

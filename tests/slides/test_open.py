@@ -9,7 +9,7 @@ from PIL import Image
 from gsnhv_jax import InputError, sample_image
 from gsnhv_jax.slides.base import ArraySlide
 from gsnhv_jax.slides.inputs import find_sources
-from gsnhv_jax.slides.open import as_slide, open_slide, stated_mpp
+from gsnhv_jax.slides.open import as_slide, open_labelled, open_slide, stated_mpp
 from gsnhv_jax.threads import ordered_map
 
 RGB = sample_image()[:299, :499].copy()
@@ -164,6 +164,8 @@ def test_a_corrupt_tile_costs_that_tile_and_many_fail_the_slide(tmp_path, kind):
         strips = ordered_map(lambda y: slide.read(0, y, 499, 23), range(0, 299, 23), threads=4)
         np.testing.assert_array_equal(np.vstack(list(strips)), expected)
         assert slide.lost == [(64, 64, 128, 128)]
+    with pytest.raises(InputError, match="damaged"), open_labelled(path, 0.5) as slide:
+        slide.read(0, 0, 499, 299)
     corrupt(path, range(10, 20))
     with pytest.raises(InputError, match="too many corrupt tiles"), open_slide(path, 0.5) as slide:
         slide.read(0, 0, 499, 299)

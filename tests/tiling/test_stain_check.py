@@ -59,9 +59,22 @@ def test_a_blank_or_tiny_image_passes(rgb):
     assert AnalysedArea(ArraySlide(rgb, 0.25)).focus.share in (None, 0)
 
 
-def test_real_ki67_is_refused_and_real_blood_is_not(real_data):
+def test_real_ki67_is_refused(real_data):
     with pytest.raises(InputError, match="DAB"):
         AnalysedArea(open_slide(real_data / "slides/os-2-ki67.ome.tif"))
-    if not (blood := real_data / "ocelot/train/TCGA-BP-4995/kidney_053.webp").exists():
-        pytest.skip("needs OCELOT")
-    assert AnalysedArea(ArraySlide(read_image(blood), 0.25)).area_mm2 > 0
+
+
+@pytest.mark.parametrize(
+    ("files", "copies"),
+    [
+        pytest.param("ocelot/train/TCGA-BP-4995/kidney_053.webp", 1, id="blood"),
+        pytest.param("mitosis_crops/train/MIDOGpp_288/1[0-2]?.webp", 1, id="lymphoma"),
+        pytest.param("mitosis_crops/train/MIDOGpp_522/*.webp", 8, id="melanin"),
+    ],
+)
+def test_real_he_with_round_spots_that_are_not_blue_passes(real_data, files, copies):
+    if not (paths := sorted(real_data.glob(files))):
+        pytest.skip(f"needs {files}")
+    images = [read_image(path) for path in paths]
+    for rgb in (*images, np.tile(np.hstack(images), (copies, copies, 1))):
+        assert AnalysedArea(ArraySlide(rgb, 0.25)).area_mm2 > 0

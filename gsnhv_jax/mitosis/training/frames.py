@@ -16,7 +16,7 @@ from gsnhv_jax.mitosis.candidates import fit_to_slide, tile_grid
 from gsnhv_jax.mitosis.preprocess import PreprocessConfig, Preprocessor
 from gsnhv_jax.slides.base import Slide
 from gsnhv_jax.slides.images import MAX_PIXELS
-from gsnhv_jax.slides.open import open_slide
+from gsnhv_jax.slides.open import open_labelled
 from gsnhv_jax.slides.scaled import ScaledSlide
 from gsnhv_jax.threads import ordered_map
 
@@ -70,7 +70,7 @@ class PreparedFrame:
 def open_frame(frame: MitosisFrame) -> Slide:
     """The frame's image, once its labels are known to lie on it."""
     try:
-        slide = open_slide(frame.path, frame.mpp)
+        slide = open_labelled(frame.path, frame.mpp)
     except InputError as error:
         raise InputError(str(error).replace("`mpp=", "`data.mpp=")) from error
     points = np.vstack([frame.mitoses, frame.lookalikes]) + slide.offset
