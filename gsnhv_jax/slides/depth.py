@@ -10,8 +10,8 @@ from gsnhv_jax.errors import InputError
 _LEVELS = 2**16
 _USUAL_BITS = (8, 10, 12, 14, 16)  # Cameras put 10 to 14 bits in 16, and seldom say so.
 _GLASS_QUANTILE = 0.99  # Hot pixels and glints lie above it.
-_DIM = 0.6  # Of a bit depth's range. Even the gaps in dense tissue are brighter when it is well exposed.
-_GLASS = 240  # The 8-bit level of well-exposed glass.
+_DIM = 0.75  # Of a bit depth's range. Even the gaps in dense tissue are brighter when it is well exposed.
+_GLASS = 245  # The 8-bit level of well-exposed glass.
 _MOST_SAMPLES = 512  # Along each side of a part.
 
 
@@ -59,7 +59,8 @@ def _step(brightest: np.ndarray, used: np.ndarray, bits: int | None) -> float:
     # Writers state 16 bits whatever the camera gave, and some shift the bits that they state to the top.
     if bits and 8 <= bits < 16 and glass < 2**bits:
         return 2 ** (bits - 8)
-    if len(used) > 16 and max(np.mean(used % factor == 0) for factor in (256, 257)) > 0.8:
-        return 256  # Widened from 8 bits, however dim those were.
+    spacing = int(np.quantile(np.diff(used), 0.25)) if len(used) > 16 else 1
+    if spacing > 1 and glass < 256 * spacing and np.mean(used % spacing == 0) > 0.8:
+        return spacing  # Widened from 8 bits, however dim those were.
     bits = next(usual for usual in _USUAL_BITS if glass < 2**usual)
     return 2 ** (bits - 8) if bits == 8 or glass >= _DIM * 2**bits else glass / _GLASS
