@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from gsnhv_jax.results.loading import load_mitoses, load_nuclei
     from gsnhv_jax.results.mitoses import Mitoses
     from gsnhv_jax.results.nuclei import Nuclei
+    from gsnhv_jax.runs.teaching import teach
     from gsnhv_jax.runtime import tune_process
 
 __version__ = "0.1.0"
@@ -28,6 +29,7 @@ __all__ = [
     "load_nuclei",
     "sample_image",
     "segment",
+    "teach",
     "tune_process",
 ]
 
@@ -42,6 +44,7 @@ _HOMES = {
     "load_nuclei": "results.loading",
     "sample_image": "data.demo",
     "segment": "jobs.nuclei",
+    "teach": "runs.teaching",
     "tune_process": "runtime",
 }
 

@@ -46,6 +46,7 @@ class Annotations:
         classes, names: strings, empty where there is none.
         mpp: µm per pixel, if the file states it.
         ids: QuPath's own, empty where there is none.
+        predicted: the class that we gave a detection, as its probabilities tell; else empty.
     """
 
     shapes: np.ndarray
@@ -54,6 +55,7 @@ class Annotations:
     names: np.ndarray
     mpp: float | None = None
     ids: Sequence[str] = ()
+    predicted: Sequence[str] = ()
 
 
 class Points(NamedTuple):
@@ -69,6 +71,7 @@ class _Shape(NamedTuple):
     class_name: str
     name: str
     id: str = ""
+    predicted: str = ""
 
 
 def read_annotations(path: Path) -> Annotations:
@@ -79,7 +82,9 @@ def read_annotations(path: Path) -> Annotations:
         raise InputError(f"{path} has a coordinate that is no pixel position. Export it again, in pixels.")
     crossed = ~shapely.is_valid(shapes)
     shapes[crossed] = shapely.make_valid(shapes[crossed], method="structure", keep_collapsed=False)
-    return Annotations(shapes, kinds, classes, names, mpp, [row.id for row in found])
+    return Annotations(
+        shapes, kinds, classes, names, mpp, [row.id for row in found], [row.predicted for row in found]
+    )
 
 
 def origin_of(path: Path, scanned: tuple[int, int]) -> tuple[int, int]:
@@ -172,8 +177,23 @@ def _geojson_shapes(node: Any) -> Iterator[_Shape]:
         name = str(properties.get("name") or "").strip()
         own_id = feature.get("id")
         is_own = own_id is not None and not re.fullmatch(r"Path\w+Object|TMACoreObject", str(own_id))
-        yield _Shape(_geometry(geometry), kind, class_name, name, str(own_id) if is_own else "")
+        predicted = _likeliest(properties.get("measurements"), class_name)
+        yield _Shape(_geometry(geometry), kind, class_name, name, str(own_id) if is_own else "", predicted)
     yield from _geojson_shapes(properties.get("childObjects") or feature.get("childObjects") or [])
+
+
+def _likeliest(measurements: Any, class_name: str) -> str:
+    """By the measurements named `probability_CLASS`. They are rounded, so a tie goes to `class_name`."""
+    if isinstance(measurements, list):  # Before QuPath 0.4.
+        measurements = {
+            each.get("name"): each.get("value") for each in measurements if isinstance(each, dict)
+        }
+    chances = {
+        str(key).removeprefix("probability_"): value
+        for key, value in (measurements.items() if isinstance(measurements, dict) else ())
+        if str(key).startswith("probability_") and isinstance(value, int | float)
+    }
+    return max(chances, key=lambda name: (chances[name], name == class_name), default="")
 
 
 def _class_name(classification: Any) -> str:

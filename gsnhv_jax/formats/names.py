@@ -32,6 +32,7 @@ DEFAULT_FORMATS: tuple[Format, ...] = ("geojson", "parquet", "labels", "overlay"
 SLIDE_LABELS = "labels.ome.tif"
 MITOSES_CSV, MITOSES_GEOJSON, MITOSES_PAGE = "mitoses.csv", "mitoses.geojson", "mitoses.html"
 MITOSES_VERDICTS = "mitoses-verdicts.geojson"  # A person's work, so it is among no job's files.
+TEACHING_CLICKS = "teaching-clicks.geojson"  # Likewise.
 
 
 class JobFiles(NamedTuple):

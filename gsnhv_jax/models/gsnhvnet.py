@@ -165,6 +165,8 @@ class GSNHVNet(nn.Module):
         norm: Makes the norm layers.
         dtype: The type to compute in. Parameters, statistics and outputs stay float32.
         remat: Recompute the encoder and decoders in the backward pass, to save memory.
+        taught: The types are linear in the embedding's features, so that a head fitted to those fits here.
+        embeds: Return the embedding's features: the decoder's, then those that see the surrounding tissue.
 
     Example:
         >>> network, rgb = GSNHVNet(num_classes=5), jnp.zeros((1, 64, 64, 3), jnp.uint8)
@@ -178,6 +180,8 @@ class GSNHVNet(nn.Module):
     norm: Norm = SwitchableNorm
     dtype: Any = jnp.float32
     remat: bool = False
+    taught: bool = False
+    embeds: bool = False
 
     @nn.compact
     def __call__(self, rgb: Array, train: bool = False) -> NucleiMaps:
@@ -208,9 +212,14 @@ class GSNHVNet(nn.Module):
         nucleus_stages = part(Decoder, "decoder", levels)
         hv_stages = nucleus_stages if shape.shared_decoder else part(Decoder, "hv_decoder", levels)
 
-        types = None
-        if self.num_classes and shape.shared_decoder:
+        types, embedded = None, nucleus_stages[0]
+        if self.num_classes and shape.shared_decoder and shape.context:
             hidden = TypeContext(shape, self.norm, name="type_context")(levels[-1], nucleus_stages[0], train)
+            embedded = jnp.concatenate([embedded, hidden], axis=-1)
+        if self.num_classes and self.taught:
+            logits = head(embedded, self.num_classes, "type_head")
+            types = upsample(logits, 4 * shape.stem_stride)[:, :height, :width]
+        elif self.num_classes and shape.shared_decoder:
             logits = head(_joined(hidden, nucleus_stages[1]), self.num_classes, "type_head")
             types = upsample(logits, 2 * shape.stem_stride)[:, :height, :width]
         elif self.num_classes:
@@ -221,5 +230,5 @@ class GSNHVNet(nn.Module):
             hv=fine_head(hv_stages[-1], 2, "hv_head"),
             types=types,
             core=fine_head(nucleus_stages[-1], 1, "core_head")[..., 0] if shape.core else None,
-            features=nucleus_stages[0].astype(jnp.float32),
+            features=(embedded if self.embeds else nucleus_stages[0]).astype(jnp.float32),
         )

@@ -96,6 +96,16 @@ def load_model(source: str | Path, kind: str | None = None) -> SavedModel:
     return model
 
 
+def bundled_with(fingerprint: str) -> str | None:
+    """The name of the bundled model that has this fingerprint, if one has."""
+    for path in _BUNDLED.glob("*.safetensors"):
+        with safe_open(path, framework="numpy") as file:
+            header = json.loads(file.metadata()["gsnhv"])
+        if header["fingerprint"] == fingerprint:
+            return "default" if path.stem == header["kind"] else path.stem
+    return None
+
+
 def _locate(source: str | Path, kind: str) -> tuple[Path, str]:
     bundled = {file.stem: file for file in _BUNDLED.glob("*.safetensors")}
     given = Path(source).expanduser()

@@ -27,6 +27,7 @@ class NucleiDescription:
         watershed: Thresholds of the post-processing.
         training: How it was trained, for the record.
         terms: What limits its use, such as non-commercial training data; empty if nothing does.
+        taught: Its classes come from a head on the embeddings, as `teach` makes it.
     """
 
     architecture: Architecture | None
@@ -38,12 +39,13 @@ class NucleiDescription:
     watershed: WatershedConfig = field(default_factory=WatershedConfig)
     training: dict[str, Any] = field(default_factory=dict)
     terms: str = ""
+    taught: bool = False
 
     def module(self) -> GSNHVNet:
         """The Linen module that the variables belong to."""
         if self.architecture is None:
             raise ValueError("this model is a user's own module: pass that as `module`")
-        return GSNHVNet(self.architecture, len(self.class_names), NORMS[self.norm])
+        return GSNHVNet(self.architecture, len(self.class_names), NORMS[self.norm], taught=self.taught)
 
     def to_json(self) -> dict[str, Any]:
         """As the model file stores it."""

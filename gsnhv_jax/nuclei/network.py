@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gsnhv_jax.errors import InputError
-from gsnhv_jax.models import NucleiMaps
+from gsnhv_jax.models import GSNHVNet, NucleiMaps
 from gsnhv_jax.models.saved import load_model
 from gsnhv_jax.nuclei.description import NucleiDescription
 from gsnhv_jax.nuclei.postprocess import TYPE_STRIDE, TileMaps
@@ -53,7 +53,9 @@ def _logits(module: nn.Module, patch: int | None, variables: Any, rgb: jax.Array
 
 def _tile_maps(module: nn.Module, patch: int | None, variables: Any, rgb: jax.Array) -> tuple[TileMaps, Any]:
     """The maps, and the features if there are any: one program, whether or not embeddings are wanted."""
-    maps = _logits(module, patch, variables, rgb)
+    maps = _logits(
+        module.clone(embeds=True) if isinstance(module, GSNHVNet) else module, patch, variables, rgb
+    )
     nucleus = jax.nn.sigmoid(maps.nucleus)
     core = nucleus if maps.core is None else jax.nn.sigmoid(maps.core)
     logits = jnp.zeros((*nucleus.shape, 1)) if maps.types is None else maps.types
@@ -100,6 +102,7 @@ class NucleiNetwork:
         self.name, self.fingerprint = name, fingerprint
         self.mpp, self.halo, self.watershed = description.mpp, description.halo, description.watershed
         self.class_names = description.class_names or (UNTYPED_CLASS,)
+        self.taught = description.taught
         self._patch = description.patch if description.norm == "switchable" else None
         stride = description.architecture.stride if description.architecture else 32
         self.multiple = self._patch - 2 * _PATCH_BORDER if self._patch else stride
@@ -133,7 +136,7 @@ class NucleiNetwork:
         return jax.device_get(self._run(compiled_tile_maps, rgb)[0])
 
     def with_features(self, rgb: np.ndarray, *, tta: bool = False) -> tuple[TileMaps, np.ndarray | None]:
-        """The maps of a tile, and the decoder's (H / s, W / s, F) features of it as it stands, if any."""
+        """The maps of a tile, and the embeddings' (H / s, W / s, F) features of it as it stands, if any."""
         maps, features = jax.device_get(self._run(compiled_tile_maps, rgb))
         return self(rgb, tta=True) if tta else maps, features
 
@@ -141,7 +144,7 @@ class NucleiNetwork:
     def feature_count(self) -> int | None:
         """The length of an embedding, or None if the module gives no features."""
         tile = jax.ShapeDtypeStruct((self.multiple, self.multiple, 3), np.uint8)
-        features = jax.eval_shape(partial(_logits, self.module, self._patch), self.variables, tile).features
+        features = jax.eval_shape(partial(_tile_maps, self.module, self._patch), self.variables, tile)[1]
         return None if features is None else features.shape[-1]
 
     def raw(self, rgb: np.ndarray) -> NucleiMaps:

@@ -129,12 +129,18 @@ def _fill_holes(labels: np.ndarray) -> None:
             window[(hole > 0) & (window == 0)] = rim[0]
 
 
-def class_probabilities(maps: TileMaps, labels: np.ndarray) -> np.ndarray:
-    """(N, classes) float32: the mean of the type map over each nucleus of `labels`, whose ids are 1..N."""
+def class_probabilities(maps: TileMaps, labels: np.ndarray, *, by_logits: bool = False) -> np.ndarray:
+    """(N, classes) float32: the mean of the type map over each nucleus of `labels`, whose ids are 1..N.
+
+    `by_logits` averages before the softmax, which gives what a linear head makes of the nucleus's embedding.
+    """
     flat = labels.ravel()
     pixels = np.flatnonzero(flat > 0)
     ids = flat[pixels].astype(np.intp) - 1
     rows = pixels // labels.shape[1]
     cells = rows // TYPE_STRIDE * maps.types.shape[1] + (pixels - rows * labels.shape[1]) // TYPE_STRIDE
-    sums = np.column_stack([np.bincount(ids, plane.take(cells)) for plane in np.moveaxis(maps.types, -1, 0)])
+    types = np.log(np.maximum(maps.types, np.finfo(np.float32).tiny)) if by_logits else maps.types
+    sums = np.column_stack([np.bincount(ids, plane.take(cells)) for plane in np.moveaxis(types, -1, 0)])
+    if by_logits:
+        sums = np.exp((sums - sums.max(axis=1, keepdims=True)) / np.bincount(ids)[:, None])
     return (sums / np.maximum(sums.sum(1, keepdims=True), 1e-9)).astype(np.float32)

@@ -117,7 +117,8 @@ class TiledSegmentation:
             maps, features = self.network(rgb, tta=self._tta), None
         maps = maps.crop(*tile.window.within(tile.window).slices)
         labels = label_nuclei(maps, self.network.watershed, self.view.mpp)
-        piece = WindowNuclei(tile, rgb, find_runs(labels), class_probabilities(maps, labels))
+        probabilities = class_probabilities(maps, labels, by_logits=self.network.taught)
+        piece = WindowNuclei(tile, rgb, find_runs(labels), probabilities)
         return piece if features is None else piece.embedded(features)
 
     def _counts(self, piece: WindowNuclei) -> np.ndarray:

@@ -162,8 +162,12 @@ def describe_slide(
 
 def model_record(model: Any) -> dict[str, str]:
     """What a result says of a nuclei network or a mitosis detector: with its terms, if they limit its use."""
-    terms = getattr(model.description, "terms", "")
-    return {"name": model.name, "fingerprint": model.fingerprint} | ({"terms": terms} if terms else {})
+    extras = {
+        "terms": getattr(model.description, "terms", ""),
+        "embeddings_of": getattr(model.description, "training", {}).get("embeddings_of"),
+    }
+    known = {key: value for key, value in extras.items() if value}
+    return {"name": model.name, "fingerprint": model.fingerprint} | known
 
 
 def read_box(slide: Slide, box: Box) -> np.ndarray:

@@ -12,18 +12,32 @@ def find_region_file(roi: Path | None, source: Source) -> Path | None:
     """`roi` itself, or the file in that folder which is named after `source`: annotations, else a mask."""
     if roi is None or not roi.is_dir():
         return roi
+    stems = _stems(source)
+    masks = [f"{stem}{word}" for word in ("_mask", "-mask", "") for stem in stems]
+    names = [f"{mask}{suffix}" for mask in masks for suffix in sorted(IMAGE_SUFFIXES)]
+    if path := _first_present(roi, _annotation_names(source) + names, source):
+        return path
+    raise InputError(f"{source.path}: {roi} has no {source.name}.geojson; export its regions there")
+
+
+def annotations_beside(source: Source) -> Path | None:
+    """The annotation file that lies beside `source` and is named after it."""
+    return _first_present(source.path.parent, _annotation_names(source), source)
+
+
+def _annotation_names(source: Source) -> list[str]:
     from gsnhv_jax.formats.annotations import ANNOTATION_SUFFIXES
 
-    stems = _stems(source)
-    names = [f"{stem}{suffix}" for stem in stems for suffix in ANNOTATION_SUFFIXES]
-    masks = [f"{stem}{word}" for word in ("_mask", "-mask", "") for stem in stems]
-    names += [f"{mask}{suffix}" for mask in masks for suffix in sorted(IMAGE_SUFFIXES)]
-    present = {_key(path.name): path for path in sorted(roi.iterdir())}
+    return [f"{stem}{suffix}" for stem in _stems(source) for suffix in ANNOTATION_SUFFIXES]
+
+
+def _first_present(folder: Path, names: list[str], source: Source) -> Path | None:
+    present = {_key(path.name): path for path in sorted(folder.iterdir())}
     for name in names:
-        path = roi / name if (roi / name).is_file() else present.get(_key(name))
+        path = folder / name if (folder / name).is_file() else present.get(_key(name))
         if path and path.is_file() and path.resolve() != source.path.resolve():
             return path
-    raise InputError(f"{source.path}: {roi} has no {source.name}.geojson; export its regions there")
+    return None
 
 
 def _stems(source: Source) -> list[str]:

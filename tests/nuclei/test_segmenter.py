@@ -108,6 +108,6 @@ def test_raw_maps_and_embeddings(segment):
     stride = round(250 / len(maps.features))
     features = maps.features.repeat(stride, 0).repeat(stride, 1)[:250, :250]
     expected = [features[found.labels == index + 1].mean(axis=0) for index in range(len(found))]
-    np.testing.assert_allclose(found.embeddings, expected, rtol=1e-3, atol=1e-4)
+    np.testing.assert_allclose(found.embeddings[:, : features.shape[-1]], expected, rtol=1e-3, atol=1e-4)
     tiled = segment.maps(rgb, 0.25, tile=64)
     assert np.mean((tiled.nucleus > 0) == (maps.nucleus > 0)) > 0.99

@@ -23,6 +23,7 @@ class TrueMaps:
     mpp, halo, multiple, class_names = 0.25, 48, 16, ("nucleus",)
     watershed = WatershedConfig()
     name, fingerprint, description, feature_count = "true maps", "", None, None
+    taught = False
 
     def __init__(self, *, touching=False, unsteady=False):
         self.touching, self.unsteady, self.shapes = touching, unsteady, []

@@ -1,0 +1,114 @@
+"""Embeddings of chosen nuclei, for which the network sees only the tiles that hold them."""
+
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import shapely
+
+from gsnhv_jax.errors import InputError
+from gsnhv_jax.geometry.boxes import Box
+from gsnhv_jax.models.saved import bundled_with
+from gsnhv_jax.nuclei.measure import nuclei_schema
+from gsnhv_jax.nuclei.network import NucleiNetwork
+from gsnhv_jax.nuclei.scan import TiledSegmentation
+from gsnhv_jax.nuclei.taught import check_teachable, embeddings_of
+from gsnhv_jax.results.finder import NucleusFinder
+from gsnhv_jax.results.nuclei import Nuclei
+from gsnhv_jax.slides.base import Slide
+from gsnhv_jax.threads import ordered_map
+
+# From a point to the centre of the nucleus that it means. With its halo this still fits the smallest window.
+_REACH_UM = 12.0
+_MOST_REMEMBERED = 200_000  # Embeddings, which then take about 250 MB.
+
+
+class _Surroundings:
+    """The part of a slide near some shapes, as `TiledSegmentation` asks of an `AnalysedArea`."""
+
+    def __init__(self, shapes: np.ndarray, reach: float) -> None:
+        self._tree, self._reach = shapely.STRtree(shapes), reach
+
+    def trim(self, box: Box, scale: float | tuple[float, float]) -> Box:
+        scales, outwards = np.resize(scale, 4), np.array([-1, -1, 1, 1]) * self._reach
+        around = shapely.box(*(box * scales + outwards))
+        near = self._tree.geometries[self._tree.query(around, "intersects")]
+        if not len(near):
+            return Box(0, 0, 0, 0)
+        bounds = (shapely.total_bounds(shapely.intersection(near, around)) + outwards) / scales
+        return Box(*np.round(bounds).astype(int).tolist()).clipped(box)
+
+    def contains(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return np.ones(len(x), bool)
+
+
+def segment_around(
+    network: NucleiNetwork,
+    slide: Slide,
+    places: np.ndarray,
+    progress: Callable[[int, int], None] | None = None,
+) -> tuple[NucleusFinder, np.ndarray, np.ndarray]:
+    """The nuclei at and near `places`, which are shapes in level-0 pixels, their classes and embeddings."""
+    around = _Surroundings(places, _REACH_UM / slide.mpp)
+    scan = TiledSegmentation(network, slide, around, tile=None, tta=False, embed=True)  # type: ignore[arg-type]
+    tables = [nuclei_schema(network.class_names).empty_table()]
+    embeddings = [np.empty((0, network.feature_count or 0), np.float32)]
+    for done, tile in enumerate(ordered_map(scan.measure, scan.pieces()), 1):
+        tables.append(tile.rows)
+        embeddings += [] if tile.embeddings is None else [tile.embeddings]
+        if progress:
+            progress(done, len(scan.tiles))
+    rows = pa.concat_tables(tables)
+    centroids = np.column_stack([rows["x"].to_numpy(), rows["y"].to_numpy()])
+    finder = NucleusFinder(centroids, lambda some: rows["geometry"].take(some).combine_chunks(), slide.mpp)
+    return finder, rows["class"].to_numpy(), np.concatenate(embeddings)
+
+
+def starting_network(model: str | Path | None, results: Nuclei | None = None) -> NucleiNetwork:
+    """The model to teach: `model`, else the bundled one behind `results`, else the default."""
+    if model is None and results is not None:
+        model = bundled_with(_made_by(results))
+    network = NucleiNetwork.load(model or "default")
+    check_teachable(network)
+    return network
+
+
+class Embeddings:
+    """What `network` makes of a stored result's nuclei: read from its folder, or else computed and kept.
+
+    Attributes:
+        stored: (N, F), if the folder has those of this network.
+    """
+
+    def __init__(self, nuclei: Nuclei, network: NucleiNetwork) -> None:
+        self._nuclei, self._network, self._lock = nuclei, network, threading.Lock()
+        self._known: dict[int, np.ndarray] = {}
+        try:
+            stored = nuclei.embeddings if _made_by(nuclei) == embeddings_of(network) else None
+        except InputError:
+            stored = None
+        # Those of release 0.1.0 lack the surroundings, and can't be mixed with others.
+        self.stored = stored if stored is not None and stored.shape[1] == network.feature_count else None
+
+    def of(self, rows: np.ndarray) -> np.ndarray:
+        """(len(rows), F) float32. NaN where the network, unlike the result's own, finds no nucleus."""
+        if self.stored is not None:
+            return np.asarray(self.stored[rows])
+        with self._lock:
+            if len(self._known) > _MOST_REMEMBERED:
+                self._known.clear()
+            if missing := [row for row in rows.tolist() if row not in self._known]:
+                xy = self._nuclei.centroids[missing]
+                slide = self._nuclei.slide.opened  # type: ignore[attr-defined]
+                finder, _, found = segment_around(self._network, slide, shapely.points(xy))
+                found = np.vstack([found, np.full((1, found.shape[1]), np.nan, np.float32)])
+                self._known.update(zip(missing, found[finder.at(xy)], strict=True))
+            known = [self._known[row] for row in rows.tolist()]
+        return np.array(known, np.float32).reshape(len(rows), self._network.feature_count or 0)
+
+
+def _made_by(nuclei: Nuclei) -> str:
+    model = nuclei.slide.provenance["model"]
+    return model.get("embeddings_of", model["fingerprint"])

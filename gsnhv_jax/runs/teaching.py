@@ -1,0 +1,181 @@
+"""From labels on images, slides or stored results to a model with the user's own classes."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from gsnhv_jax.classes import distinct_classes
+from gsnhv_jax.errors import InputError
+from gsnhv_jax.formats.names import TEACHING_CLICKS
+from gsnhv_jax.jobs.sources import as_paths
+from gsnhv_jax.models.saved import save_model
+from gsnhv_jax.nuclei.embedding import Embeddings, segment_around, starting_network
+from gsnhv_jax.nuclei.network import NucleiNetwork
+from gsnhv_jax.nuclei.taught import with_head
+from gsnhv_jax.progress import Progress
+from gsnhv_jax.results.finder import NucleusFinder
+from gsnhv_jax.results.head import cross_validate, fit_head
+from gsnhv_jax.results.lesson import Lesson
+from gsnhv_jax.results.loading import load_nuclei
+from gsnhv_jax.results.nuclei import Nuclei
+from gsnhv_jax.scoring.seen import image_checksum
+from gsnhv_jax.slides.base import ArraySlide, Fallback
+from gsnhv_jax.slides.inputs import Source, find_sources
+from gsnhv_jax.slides.open import open_slide, stated_mpp
+from gsnhv_jax.tiling.region_files import annotations_beside
+
+MOST_CLASSES = 100
+
+
+@dataclass(frozen=True)
+class Taught:
+    """What `teach` made.
+
+    Attributes:
+        path: The model file.
+        examples: How many nuclei taught each class.
+        accuracy: The share of each class's examples that were right when held out; None for a single one.
+        left_out: How many labels or inputs were of no use, by cause.
+        terms: What limits the model's use, if anything does.
+    """
+
+    path: Path
+    examples: dict[str, int]
+    accuracy: dict[str, float | None]
+    left_out: dict[str, int]
+    terms: str
+
+
+class Labelled(NamedTuple):
+    """One input's (N, F) embeddings and (N,) class names, what it left out, and its pixels' checksum."""
+
+    embeddings: np.ndarray
+    classes: np.ndarray
+    left_out: Counter[str]
+    checksum: str | None = None
+
+
+def teach(
+    inputs: str | Path | Sequence[str | Path],
+    out: str | Path,
+    *,
+    model: str | Path | None = None,
+    mpp: float | None = None,
+    overwrite: bool = False,
+    progress: Progress | None = None,
+) -> Taught:
+    """Do what `gsnhv teach` does: give a model the classes of your labels, and leave its outlines alone.
+
+    Args:
+        inputs: Images, slides or folders of them, with a NAME.geojson of classed points, classed regions or
+            reclassified detections beside each. Or folders of results that were taught in the viewer.
+        out: NAME.safetensors.
+        model: The model to start from. Without it, the bundled one that made the results, else the default.
+        mpp: µm per pixel. Where only some inputs state a scale, it is for the others.
+        overwrite: Replace a file that is already there.
+        progress: Told a description, the work done and the work in all.
+
+    Example:
+        >>> import json, gsnhv_jax
+        >>> nuclei = gsnhv_jax.Segmenter.load()(gsnhv_jax.sample_image(), mpp=0.5)
+        >>> by_size = nuclei.centroids[nuclei.column("area_um2").argsort()].tolist()
+        >>> clicks = [
+        ...     {"geometry": {"type": "MultiPoint", "coordinates": xy}, "properties": {"classification": c}}
+        ...     for c, xy in {"small": by_size[20:35], "large": by_size[-15:]}.items()
+        ... ]
+        >>> _ = Path("tissue.geojson").write_text(json.dumps(clicks))
+        >>> teach("tissue.png", "mine.safetensors", mpp=0.5).examples
+        {'large': 15, 'small': 15}
+    """
+    out, paths = check_model_path(out, overwrite=overwrite), as_paths(inputs)
+    clicked = {path: sorted(path.rglob(TEACHING_CLICKS)) if path.is_dir() else [] for path in paths}
+    folders = list(dict.fromkeys(file.parent.resolve() for files in clicked.values() for file in files))
+    pictures = [path for path in paths if not clicked[path]]
+    if absent := [path for path in paths if not path.exists()]:
+        raise InputError(f"{absent[0]}: no such file or folder; check the path")
+    labels = {source: annotations_beside(source) for source in find_sources(pictures)}
+    for source, path in labels.items():
+        if path is None and (source.path in paths or not (folders or any(labels.values()))):
+            raise InputError(
+                f"{source.path} has no {source.name}.geojson beside it; export its labels from QuPath, "
+                "or click some nuclei in `gsnhv view`"
+            )
+    sources = {source: path for source, path in labels.items() if path}
+    if mpp is not None and not all(stated_mpp(source.path, source.scene) for source in sources):
+        mpp = Fallback(mpp)
+
+    results = [load_nuclei(folder) for folder in folders]
+    network = starting_network(model, next(iter(results), None))
+    parts = [_from_pixels(network, source, path, mpp, progress) for source, path in sources.items()]
+    parts += [
+        from_results(nuclei, Embeddings(nuclei, network), folder / TEACHING_CLICKS)
+        for folder, nuclei in zip(folders, results, strict=True)
+    ]
+    unlabelled = Counter({"inputs with no labels beside them": len(labels) - len(sources)})
+    return save_taught(network, parts, out, unlabelled)
+
+
+def check_model_path(out: str | Path, *, overwrite: bool) -> Path:
+    """`out`, if a model may be written there."""
+    out = Path(out).expanduser()
+    if out.suffix != ".safetensors" or out.is_dir():
+        raise InputError(f"{out}: give the model a file name that ends in .safetensors")
+    if out.exists() and not overwrite:
+        raise InputError(f"{out}: already exists; choose another `out=`, or pass `overwrite=`")
+    return out
+
+
+def from_results(nuclei: Nuclei, embeddings: Embeddings, labels: Path) -> Labelled:
+    """What the file `labels` says of a stored result."""
+    finder = NucleusFinder(nuclei.centroids, nuclei.outlines, nuclei.slide.mpp)
+    classes = np.array(nuclei.class_names, object)[nuclei.types]
+    rows, classes, left_out = Lesson(labels, nuclei.slide.offset).examples(finder, classes)  # type: ignore[arg-type]
+    found = embeddings.of(rows)
+    is_found = ~np.isnan(found[:, 0])
+    left_out["nuclei that the model to be taught does not find"] = int((~is_found).sum())
+    return Labelled(found[is_found], classes[is_found], left_out)
+
+
+def save_taught(
+    network: NucleiNetwork, parts: Sequence[Labelled], out: Path, left_out: Counter[str] | None = None
+) -> Taught:
+    """Fit a head to `parts`, measure it, and write `network` with it."""
+    left_out = sum((part.left_out for part in parts), +Counter(left_out))
+    classes = np.concatenate([part.classes for part in parts])
+    names = distinct_classes(classes)
+    if not 2 <= len(names) <= MOST_CLASSES:
+        found = f"only {names[0]}" if len(names) == 1 else f"{len(names)} classes"
+        causes = "".join(f"; left out {count} {why}" for why, count in left_out.items())
+        raise InputError(f"the labels give {found}, and teaching needs 2 to {MOST_CLASSES} classes{causes}")
+    numbers = {name.casefold(): number for number, name in enumerate(names)}
+    types = np.array([numbers[name.casefold()] for name in classes])
+    embeddings = np.concatenate([part.embeddings for part in parts])
+
+    shares = cross_validate(embeddings, types, names).tolist()
+    accuracy = {name: None if np.isnan(share) else share for name, share in zip(names, shares, strict=True)}
+    examples = dict(zip(names, np.bincount(types).tolist(), strict=True))
+    seen = network.description.training.get("images", [])
+    record = {
+        "taught": {"examples": examples, "accuracy": accuracy},
+        "images": sorted({*seen, *(part.checksum for part in parts if part.checksum)}),
+    }
+    description, variables = with_head(network, fit_head(embeddings, types, names), record)
+    save_model(out, "nuclei", description.to_json(), variables)
+    return Taught(out, examples, accuracy, dict(left_out), description.terms)
+
+
+def _from_pixels(
+    network: NucleiNetwork, source: Source, labels: Path, mpp: float | None, progress: Progress | None
+) -> Labelled:
+    with open_slide(source.path, mpp, scene=source.scene) as slide:
+        lesson = Lesson(labels, slide.offset)
+        report = partial(progress, source.label) if progress else None
+        finder, classes, embeddings = segment_around(network, slide, lesson.places, report)
+        checksum = image_checksum(slide.rgb) if isinstance(slide, ArraySlide) else None
+    rows, classes, left_out = lesson.examples(finder, classes)
+    return Labelled(embeddings[rows], classes, left_out, checksum)
