@@ -1,5 +1,6 @@
 """Label images as 32-bit TIFF: whole, or tiled and pyramidal for a slide."""
 
+import uuid
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -50,6 +51,8 @@ def write_label_pyramid(
     while max(levels[-1]) > 2 * _TILE:
         levels.append(levels[-1].reduced(_STEP))
     about = {"axes": "YX", "PhysicalSizeX": mpp_xy[0], "PhysicalSizeY": mpp_xy[1]}
+    # The default comes from the clock and the machine, and a resumed run would not write the same bytes.
+    about["UUID"] = str(uuid.uuid5(uuid.NAMESPACE_URL, repr((path.parent.name, size, mpp_xy))))
     with (
         atomic_path(path) as partial,
         TemporaryFile(dir=path.parent) as scratch,

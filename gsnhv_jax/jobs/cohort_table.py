@@ -128,6 +128,10 @@ def _plain(cell: Any) -> str:
     return "" if cell is None else str(cell).strip().removeprefix("'").casefold()
 
 
+def _heading(cell: str) -> str:
+    return _plain(cell).replace(" ", "_")
+
+
 def _keyed(rows: Iterable[Row]) -> dict[_Key, Row]:
     seen: Counter[tuple[str, str]] = Counter()
     keyed = {}
@@ -146,7 +150,9 @@ def _read_sheet(path: Path) -> _Sheet | None:
     """None if the file is not our table."""
     from charset_normalizer import from_bytes
 
-    if (text := from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, threshold=1).best()) is None:
+    # Not the library's best guess: a few Chinese characters in UTF-8 look to it more like Western letters.
+    readings = from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, threshold=1)
+    if (text := min(readings, key=lambda each: each.encoding == "cp1252", default=None)) is None:
         return None
     if not str(text).strip():
         return _Sheet([], [], False)
@@ -157,7 +163,7 @@ def _read_sheet(path: Path) -> _Sheet | None:
         except csv.Error:
             continue
         for index, row in enumerate(rows):
-            names = set(map(_plain, row))
+            names = set(map(_heading, row))
             if "input" in names and len(names & {"region", "model", *_FIGURES}) > 2:
                 width = max(map(len, rows[index:]))
                 header, *body = (cells + [""] * (width - len(cells)) for cells in rows[index:])
@@ -171,9 +177,9 @@ def _own_columns(
     sheet: _Sheet, rows: Sequence[Row], before: Sequence[Row]
 ) -> tuple[list[str], dict[_Key, list[str]], bool]:
     """The user's columns' names, their cells by row, and whether those are all that `sheet` adds to ours."""
-    ours = {_plain(name): name for name in _columns([*rows, *before])}
+    ours = {_heading(name): name for name in _columns([*rows, *before])}
     places: dict[str, int] = {}
-    for index, name in enumerate(map(_plain, sheet.header)):
+    for index, name in enumerate(map(_heading, sheet.header)):
         if name in ours:
             places.setdefault(ours[name], index)
     own = [

@@ -144,7 +144,7 @@ def write_report(
 def overview(slide: AnalysedSlide, marks: Iterable[Mark] = ()) -> Picture:
     """The thumbnail, with what was not analysed greyed out, the regions, and `marks` in level-0 pixels."""
     rgb, drawn = slide.thumbnail, []
-    caption = "All of the image was analysed."
+    caption = f"All of the image was analysed{', but for corrupt tiles' * bool(slide.lost)}."
     if not slide.mask.all():
         analysed = slide.analysed_share(rgb.shape) > 0.5
         rgb = grey_outside(rgb, analysed)

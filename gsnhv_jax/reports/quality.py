@@ -16,7 +16,9 @@ def quality_sections(slide: AnalysedSlide) -> list[Section]:
     note = "Focus could not be judged."
     if share is not None:
         note = f"{share:.0%} of the tissue is out of focus, judged from samples spread over it."
-        note += " Objects there are missed or merged, but the area counts." * bool(share)
+        note += " Objects there are missed, merged or given the wrong class, but the area counts." * bool(
+            share
+        )
     cautions = Table(["Noted while reading this input"], [[line] for line in slide.notes])
     return [
         Section("Cautions", "", [cautions] if slide.notes else []),

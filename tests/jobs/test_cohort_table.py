@@ -80,6 +80,18 @@ def test_own_columns_stay_on_their_rows_however_they_were_saved(tmp_path, how, i
     assert kept(tmp_path) == [saved] * is_copied
 
 
+@pytest.mark.parametrize("text", ["朗藉巢泵朗", "Гади", "é"])
+def test_text_in_utf_8_is_never_taken_for_a_code_page(tmp_path, text):
+    add_result(tmp_path, "a")
+    save(
+        tmp_path,
+        [{key.replace("_", " "): cell for key, cell in row.items()} | {"by": text} for row in read(tmp_path)],
+    )
+    add_result(tmp_path, "a")
+    (row,) = read(tmp_path)
+    assert (row["by"], "area mm2" in row, kept(tmp_path)) == (text, False, [])
+
+
 @pytest.mark.parametrize("edit", ["a figure", "a row", "a result gone"])
 def test_what_cannot_be_taken_over_is_kept_in_a_copy(tmp_path, caplog, edit):
     add_result(tmp_path, "a")
