@@ -1,15 +1,34 @@
-# The bundled nuclei model: about 40 minutes on 2 cores. Its scores are in gsnhv_jax/weights/nuclei.md.
-# Kumar only helps to choose the checkpoint and the thresholds; no weight is fitted to it.
-#   python train.py --config configs/default.yaml --data.path DATA/consep \
-#     --data.extra "[DATA/tnbc]" --data.unseen "[DATA/kumar]" --out RUN
-steps: 24000
-seed: 4 # Its validation images hold all three classes, and none of the scarce healthy epithelium.
-validate_every: 3000
+# One leg of training for the bundled `default` model, on permissive data only: about 35 minutes of one core.
+# Each leg goes on from the last, with a seed of its own. The first started from `--init nuclei-0.1`.
+# Its scores, and the legs so far, are in gsnhv_jax/weights/nuclei.md.
+#   python train.py --config configs/default.yaml --data.root DATA --out RUN
+init: default
+init_rate: 1
+head_only: 0
+seed: 2
+steps: 8400
+validate_every: 4200
 log_every: 100
-average_decay: 0.999
-fade: [0.025, 0.075]
-optimizer:
-  warmup: 0.004166666666666667 # 100 steps
+optimizer: {learning_rate: 0.002, decay: 0.8}
+augment: {zoom: 0.4}
+loss: {consistency: 8, type_bce: 2.5}
 data:
+  class_names: [epithelial, inflammatory, stromal]
   validation: 0.12
-  extra_weight: 0.2
+  split_seed: 4 # CoNSeP's validation images then hold none of its scarce healthy epithelium.
+  sets:
+    - {path: consep, weight: 0.48}
+    - {path: brca_m2c, mpp: 0.5, weight: 0.22}
+    - {path: tnbc, weight: 0.11}
+    # The lymphoid organs' masks miss some nuclei, so they weigh little. They alone show sheets of lymphocytes,
+    # which are otherwise taken for epithelium. That class is model-labelled, from the organ's name.
+    - {path: nuinsseg, mpp: 0.25, weight: 0.17, merged: true, without: ["*tonsil", "*spleen", "*thymus", "*femur"]}
+    - path: nuinsseg
+      name: lymphoid
+      mpp: 0.25
+      weight: 0.02
+      role: train_only
+      merged: true
+      only: [mouse_spleen, mouse_thymus]
+      classes: {unclassed: inflammatory}
+    - {path: kumar, role: validation} # Non-commercial, so no weight is fitted to it.

@@ -16,6 +16,8 @@ def mark_clumps(image: LabelledImage) -> LabelledImage:
     """The image with each piece that has a notch or a hole marked as `unsplit`."""
     clumps = np.zeros(len(image.types), bool)
     for index, box in enumerate(find_objects(image.labels)):
+        if box is None:
+            continue
         piece = (image.labels[box] == index + 1).view(np.uint8)
         rings, _ = cv2.findContours(piece, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
         hull = cv2.convexHull(rings[0])

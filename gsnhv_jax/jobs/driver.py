@@ -203,7 +203,8 @@ class SlideJob(ABC, Generic[Model, Result]):
 
 def absolute_if_file(model: str | Path) -> str | Path:
     """A model's path as any process can find it. A bundled name stays as it is."""
-    return Path(model).absolute() if model != "default" and Path(model).exists() else model
+    is_stored = Path(model).is_file() or any(Path(model).glob("*.safetensors"))
+    return Path(model).absolute() if model != "default" and is_stored else model
 
 
 def check_roi(roi: Path | None, sources: Sequence[Source]) -> None:

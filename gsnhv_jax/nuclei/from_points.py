@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 from scipy.spatial import KDTree
 
+from gsnhv_jax.data.merged import mark_clumps
 from gsnhv_jax.data.samples import LabelledImage, Sample
 from gsnhv_jax.formats.labels import compact_ids
 from gsnhv_jax.nuclei.network import NucleiNetwork
@@ -22,7 +23,8 @@ _MISS_UM = 1.0  # How far outside its nucleus a click may land.
 _SMALLEST_UM2 = 4.0
 _CERTAIN_UM, _UNKNOWN_UM = 1.25, 6.5  # Around a point with no outline: surely nucleus, and perhaps.
 _SAME_NUCLEUS_UM = 2.5  # Closer points may be two clicks on one nucleus.
-_LONG_BORDER = 0.2  # The share of its outline along which a piece meets an unmarked one, its other half.
+_LONG_BORDER = 0.9  # Between two halves of one nucleus, against the root of the smaller one's area.
+_RIM = np.ones((7, 7), np.uint8)
 
 
 def outlined_by(teacher: Callable[[], NucleiNetwork], sample: Sample) -> Sample:
@@ -53,9 +55,10 @@ def outlined_by(teacher: Callable[[], NucleiNetwork], sample: Sample) -> Sample:
 def outline_points(image: LabelledImage, maps: TileMaps, watershed: WatershedConfig) -> LabelledImage:
     """One nucleus for each point of `image`, from a model's `maps` of it.
 
-    The model's nuclei are split where they hold several points, and completed where it is faint. Those that
-    hold no point are left out of `valid`, since not every nucleus need be marked. A point at which the model
-    sees nothing gets a small `unsplit` disc: it teaches that a nucleus is there, and its class, but no shape.
+    The model's nuclei are split where they hold several points, and completed where it is faint or cut one
+    in two. Others that hold no point are left out of `valid`, since not every nucleus need be marked.
+    A point at which the model sees nothing gets a small `unsplit` disc: it teaches that a nucleus is there,
+    and its class, but no shape.
     """
     assert image.points is not None
     found, mpp, count = label_nuclei(maps, watershed, image.mpp), image.mpp, len(image.points)
@@ -88,12 +91,15 @@ def outline_points(image: LabelledImage, maps: TileMaps, watershed: WatershedCon
     missed[0] = False
     near_missed = missed[nearest] & (labels == 0)
     labels = np.where(near_missed & (distance <= _CERTAIN_UM / mpp), nearest, labels)
-    unsplit = missed | _halves(labels, unmarked, count)
+    labels, rejoined = _with_halves(labels, np.where(unmarked, found, 0), count)
+    notched = mark_clumps(replace(image, labels=labels * rejoined[labels])).unsplit
+    unsplit = missed | np.append(False, notched)  # type: ignore[arg-type]
     unsplit[KDTree(image.points).query_pairs(_SAME_NUCLEUS_UM / mpp, output_type="ndarray") + 1] = True
 
-    # The model's outlines may be a little tight, so the rim around them is left open too.
-    doubtful = cv2.dilate(((maps.nucleus > _DOUBTFUL) | (labels > 0)).view(np.uint8), np.ones((3, 3))) > 0
-    valid = (labels > 0) | ~(doubtful | (near_missed & (distance <= _UNKNOWN_UM / mpp)))
+    # The rim of a whole nucleus is background, however doubtful: left open, outlines would grow each round.
+    rim = cv2.dilate(np.append(False, ~unsplit[1:])[labels].view(np.uint8), _RIM) > 0
+    doubtful = (found > 0) | ((maps.nucleus > _DOUBTFUL) & ~rim)
+    valid = (labels > 0) | ~(doubtful | (near_missed & (distance <= _UNKNOWN_UM / mpp) & ~rim))
     if image.valid is not None:
         valid &= image.valid
     labels, kept = compact_ids(labels)
@@ -110,10 +116,18 @@ def _nearest(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return distance, ids[ids > 0][rank - 1]
 
 
-def _halves(labels: np.ndarray, unmarked: np.ndarray, count: int) -> np.ndarray:
-    """(count + 1,) which nuclei lie along an unmarked piece, as when the model cut a large one in two."""
+def _with_halves(labels: np.ndarray, unmarked: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Give each nucleus the `unmarked` pieces that lie along it, as where the model cut a large one in two.
+
+    Returns the (H, W) labels, and (count + 1,) which of them grew.
+    """
     square = np.ones((3, 3), np.uint8)
-    rim = cv2.morphologyEx(labels.astype(np.float32), cv2.MORPH_GRADIENT, square) > 0
-    shared = cv2.dilate(unmarked.view(np.uint8), square) > 0
-    along, around = (np.bincount(labels[where], minlength=count + 1) for where in (shared, rim))
-    return along > _LONG_BORDER * around
+    beside = cv2.dilate(labels.astype(np.float32), square).astype(np.int32)
+    touching = (unmarked > 0) & (beside > 0)
+    (pieces, owners), lengths = np.unique([unmarked[touching], beside[touching]], axis=1, return_counts=True)
+    areas = np.minimum(np.bincount(unmarked.ravel())[pieces], np.bincount(labels.ravel())[owners])
+    along = np.flatnonzero(lengths > _LONG_BORDER * np.sqrt(areas))
+    along = along[np.argsort(lengths[along])]  # The longest border is written last, and wins.
+    owner_of = np.zeros(unmarked.max() + 1, np.int32)
+    owner_of[pieces[along]] = owners[along]
+    return np.where(labels > 0, labels, owner_of[unmarked]), np.isin(np.arange(count + 1), owners[along])

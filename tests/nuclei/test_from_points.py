@@ -52,3 +52,11 @@ def test_an_image_without_a_point_teaches_only_its_background():
     seen = discs((50, 50))
     found = outlined(true_maps(seen), [])
     assert not found.labels.any() and not found.valid[seen > 0].any() and found.valid[:, 100:].all()
+
+
+def test_one_point_rejoins_the_halves_of_a_nucleus_but_not_a_neighbour_that_touches_it():
+    seen = discs((50, 50), (150, 50), (177, 50))
+    seen[:, :50] *= 4
+    found = outlined(true_maps(seen), [(55, 50), (150, 50)])
+    assert found.labels[50, [42, 58, 150, 177]].tolist() == [1, 1, 2, 0]
+    assert not found.unsplit.any()
