@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from gsnhv_jax.data.demo import sample_image
     from gsnhv_jax.jobs.mitoses import detect_mitoses
     from gsnhv_jax.jobs.nuclei import segment
+    from gsnhv_jax.jobs.recount import count
     from gsnhv_jax.mitosis.detector import MitosisDetector
     from gsnhv_jax.nuclei.segmenter import Segmenter
     from gsnhv_jax.results.loading import load_mitoses, load_nuclei
@@ -24,6 +25,7 @@ __all__ = [
     "MitosisDetector",
     "Nuclei",
     "Segmenter",
+    "count",
     "detect_mitoses",
     "load_mitoses",
     "load_nuclei",
@@ -39,6 +41,7 @@ _HOMES = {
     "MitosisDetector": "mitosis.detector",
     "Nuclei": "results.nuclei",
     "Segmenter": "nuclei.segmenter",
+    "count": "jobs.recount",
     "detect_mitoses": "jobs.mitoses",
     "load_mitoses": "results.loading",
     "load_nuclei": "results.loading",

@@ -5,6 +5,7 @@ import jax
 import numpy as np
 import pytest
 
+from gsnhv_jax.formats.regions import Region
 from gsnhv_jax.results.analysed import AnalysedSlide
 from gsnhv_jax.tiling.tissue_area import Tissue
 
@@ -26,7 +27,7 @@ def analysed():
     def pink(box):
         return np.full((box.height, box.width, 3), (200, 100, 150), np.uint8)
 
-    def make(size, mpp, *, mask=None, tissue=None, lost=(), **details):
+    def make(size, mpp, *, mask=None, tissue=None, lost=(), regions=(), **details):
         mask = np.ones((200, 500), bool) if mask is None else np.array(mask)
         plain = {
             "name": "slide.svs",
@@ -34,6 +35,7 @@ def analysed():
             "thumbnail": np.full((size[1] // 10, size[0] // 10, 3), (200, 100, 150), np.uint8),
             "read": pink,
         }
+        details["regions"] = [Region(str(n), name, "", shape) for n, (name, shape) in enumerate(regions, 1)]
         tissue = Tissue(mask if tissue is None else tissue, size[0] / mask.shape[1], size, mpp, lost)
         return AnalysedSlide(size=size, mpp=mpp, mask=mask, tissue=tissue, **plain | details)
 

@@ -15,6 +15,7 @@ COMMANDS = {
     "segment": "outline and classify the nuclei in images, slides or folders",
     "mitoses": "find and count the mitoses in images, slides or folders",
     "teach": "give a model your own classes, from a few clicks",
+    "count": "count stored results by slide and region, into one table",
     "train": "train or fine-tune a model",
     "evaluate": "score a model on labelled images",
     "score": "score a folder of predicted labels against true ones",

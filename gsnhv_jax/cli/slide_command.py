@@ -44,6 +44,12 @@ def slide_parser(command: str, description: str) -> ArgumentParser:
     return parser
 
 
+def add_counting_options(parser: ArgumentParser) -> None:
+    """The options on mitoses that need no new search."""
+    parser.add_argument("--threshold", type=float, help="the least probability of a mitosis, from 0 to 1")
+    parser.add_argument("--hotspot_mm2", type=float, metavar="MM2", help="the hot spot's area, if not 2 mm²")
+
+
 def run_on_slides(job: Callable[..., Any], found: str, inputs: list[str], out: str, **options: Any) -> int:
     """Call `job` with a progress bar, and say for each input how many of `found` it has."""
     from gsnhv_jax.cli.progress import messages, notes_shown, progress_bar

@@ -2,8 +2,11 @@
 
 import gzip
 import json
+import zipfile
 from collections.abc import Iterable, Sequence
+from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +20,8 @@ from gsnhv_jax.geometry.wkb import Rings, is_compound, outer_rings
 
 COORDINATE_DECIMALS = 2  # QuPath snaps to 0.01 px, so what we write is what it checks for validity.
 MEASUREMENT_DECIMALS = 4
+_BATCHES_IN_A_PART = 8  # 16,384 nuclei, for which QuPath's parser needs about 300 MB.
+_OPENING, _CLOSING = '{"type":"FeatureCollection","features":[', "]}"
 
 
 def write_geojson(
@@ -26,8 +31,10 @@ def write_geojson(
     class_names: Sequence[str],
     offset: tuple[float, float] = (0, 0),
     centroids: bool = False,
+    uuid_prefix: str = "",
+    drawn: Sequence[dict[str, Any]] = (),
 ) -> None:
-    """Stream rows into a FeatureCollection, gzipped if `path` ends in `.gz`.
+    """Stream rows into a FeatureCollection, gzipped if `path` ends in `.gz`; or into a `.zip` of several.
 
     Args:
         path: The file to write.
@@ -36,6 +43,8 @@ def write_geojson(
         class_names: All the classes, in the order that sets their colours.
         offset: Subtracted from every x, y: QuPath crops a slide to its scanned bounds.
         centroids: Write points even where there are outlines.
+        uuid_prefix: All but the last 12 digits of each feature's UUID. Those are the `id` column.
+        drawn: Features to put after the rows.
     """
     classifications = pa.array(
         json.dumps({"name": name, "color": colour}, separators=(",", ":"))
@@ -45,7 +54,9 @@ def write_geojson(
     def features(rows: pa.RecordBatch) -> pa.Array:
         as_points = centroids or "geometry" not in rows.column_names
         return join(
-            '{"type":"Feature","geometry":',
+            '{"type":"Feature",',
+            *((f'"id":"{uuid_prefix}', _hexadecimal(rows["id"]), '",') if uuid_prefix else ()),
+            '"geometry":',
             _points(rows, offset) if as_points else _polygons(rows["geometry"], offset),
             ',"properties":{"objectType":"detection","classification":',
             classifications.take(class_indices(rows, class_names)),
@@ -54,12 +65,36 @@ def write_geojson(
             "}}}",
         )
 
+    batches = chain(
+        map(features, rebatch(tables, BATCH_ROWS)), (pa.array([json.dumps(one)]) for one in drawn)
+    )
     with atomic_path(path) as partial, partial.open("wb") as plain:
-        # No name or time in the header: the same rows give the same bytes.
-        file = gzip.GzipFile("", "wb", 1, plain, mtime=0) if path.suffix == ".gz" else plain
-        with file:
-            batches = map(features, rebatch(tables, BATCH_ROWS))
-            write_items(file, '{"type":"FeatureCollection","features":[', batches, "]}")
+        # No name or time in a header: the same rows give the same bytes.
+        if path.suffix == ".zip":
+            with zipfile.ZipFile(plain, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+                for number, first in enumerate(batches, 1):
+                    with archive.open(f"part-{number:04}.geojson", "w") as part:
+                        some = chain([first], islice(batches, _BATCHES_IN_A_PART - 1))
+                        write_items(part, _OPENING, some, _CLOSING)  # type: ignore[arg-type]
+        else:
+            with gzip.GzipFile("", "wb", 1, plain, mtime=0) if path.suffix == ".gz" else plain as file:
+                write_items(file, _OPENING, batches, _CLOSING)
+
+
+def annotation(
+    geometry: dict[str, Any], class_name: str, colour: Sequence[int] | None, name: str = ""
+) -> dict[str, Any]:
+    """A feature that QuPath lets its user edit."""
+    properties: dict[str, Any] = {"objectType": "annotation"} | ({"name": name} if name else {})
+    if class_name:
+        rgb = [128, 128, 128] if colour is None else list(map(int, colour))
+        properties["classification"] = {"name": class_name, "color": rgb}
+    return {"type": "Feature", "geometry": geometry, "properties": properties}
+
+
+def _hexadecimal(ids: pa.Array) -> pa.Array:
+    digits = np.frombuffer(ids.to_numpy().astype(">u8").tobytes().hex().encode(), "S16")
+    return pc.binary_slice(pa.array(digits, pa.binary()), 4, 16).view(pa.string())
 
 
 def _points(rows: pa.RecordBatch, offset: tuple[float, float]) -> pa.Array:

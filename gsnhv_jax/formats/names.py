@@ -14,6 +14,7 @@ Format = Literal[
     "overlay",
     "report",
     "embeddings",
+    "density",
 ]
 
 FILE_NAMES: dict[Format, str] = {
@@ -27,9 +28,13 @@ FILE_NAMES: dict[Format, str] = {
     "overlay": "overlay.png",
     "report": "report.html",
     "embeddings": "embeddings.npy",
+    "density": "density.ome.tif",
 }
 DEFAULT_FORMATS: tuple[Format, ...] = ("geojson", "parquet", "labels", "overlay", "report")
 SLIDE_LABELS = "labels.ome.tif"
+GEOJSON_PARTS = "nuclei.geojson.zip"  # In place of nuclei.geojson, past this many nuclei:
+MOST_IN_ONE_GEOJSON = 100_000
+HOTSPOT_MM2 = 2.0
 MITOSES_CSV, MITOSES_GEOJSON, MITOSES_PAGE = "mitoses.csv", "mitoses.geojson", "mitoses.html"
 MITOSES_VERDICTS = "mitoses-verdicts.geojson"  # A person's work, so it is among no job's files.
 TEACHING_CLICKS = "teaching-clicks.geojson"  # Likewise.
@@ -65,7 +70,7 @@ NUCLEI_FILES = JobFiles(
     FILE_NAMES["parquet"],
     "nuclei-area.npz",
     "summary.json",
-    (*FILE_NAMES.values(), SLIDE_LABELS),
+    (*FILE_NAMES.values(), SLIDE_LABELS, GEOJSON_PARTS),
     "cohort.csv",
 )
 MITOSES_FILES = JobFiles(

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import filelock
 import numpy as np
@@ -11,6 +10,7 @@ import shapely
 
 from gsnhv_jax.atomic import write_json
 from gsnhv_jax.formats.annotations import Points, read_annotations, read_points
+from gsnhv_jax.formats.geojson import annotation
 
 NO_POINTS = Points(np.empty((0, 2)), np.empty(0, object))
 
@@ -36,7 +36,7 @@ class PointFile:
     def write(self, points: Points, colours: Mapping[str, Sequence[int]]) -> None:
         """Replace the points, whole or not at all. Other shapes that were saved into the file stay."""
         features = [
-            _feature({"type": "Point", "coordinates": xy}, name, colours.get(name))
+            annotation({"type": "Point", "coordinates": xy}, name, colours.get(name))
             for xy, name in zip((points.xy - self._offset).round(2).tolist(), points.classes, strict=True)
         ]
         if self.path.exists():
@@ -45,15 +45,5 @@ class PointFile:
             for index in np.flatnonzero(shapely.get_dimensions(drawn.shapes) > 0):
                 class_name = stars.get(drawn.kinds[index], drawn.classes[index])
                 geometry = json.loads(shapely.to_geojson(drawn.shapes[index]))
-                features.append(_feature(geometry, class_name, None, drawn.names[index]))
+                features.append(annotation(geometry, class_name, None, drawn.names[index]))
         write_json(self.path, {"type": "FeatureCollection", "features": features})
-
-
-def _feature(
-    geometry: dict[str, Any], class_name: str, colour: Sequence[int] | None, name: str = ""
-) -> dict[str, Any]:
-    properties: dict[str, Any] = {"objectType": "annotation"} | ({"name": name} if name else {})
-    if class_name:
-        rgb = [128, 128, 128] if colour is None else list(map(int, colour))
-        properties["classification"] = {"name": class_name, "color": rgb}
-    return {"type": "Feature", "geometry": geometry, "properties": properties}

@@ -4,6 +4,7 @@ import csv
 import io
 import logging
 import math
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -15,13 +16,17 @@ from gsnhv_jax.errors import InputError
 from gsnhv_jax.formats.names import JobFiles
 from gsnhv_jax.formats.tables import Verbatim, write_csv
 from gsnhv_jax.jobs.stamp import set_aside
-from gsnhv_jax.results.stored import read_summary
+from gsnhv_jax.results.stored import StoredSlide, read_summary
+from gsnhv_jax.results.summary import Row, columns_of, table_rows
 
 _log = logging.getLogger(__name__)
 
-Row = dict[str, Any]
 _Key = tuple[str, str, int]  # The input, the region, and how many rows with both came before.
 _FIGURES = ("area_mm2", "count", "density_per_mm2")
+# Release 0.1.0's columns keep their places, and the others follow them.
+_FIRST_COLUMNS = re.compile(
+    "input|region|area_mm2|count|density_per_mm2|hotspot_count|(count|fraction|density_per_mm2|mean_area_um2)_.*|model"
+)
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # Those of Excel's kinds of text file.
 
 
@@ -47,14 +52,26 @@ class CohortTable:
         except PermissionError:  # Held by a spreadsheet. `update` looks again.
             return False
 
+    def refresh(self) -> None:
+        """Update the table if there is one and any summary has changed."""
+        if self._before and cohort_rows(self._summaries(())[0]) != self._before and not self.is_a_strangers():
+            self.update(())
+
     def update(self, latest: Collection[str]) -> None:
-        """Write every result's rows, those of the folders named in `latest` last and in that order."""
+        """Write the page and every result's rows, those of the folders in `latest` last, in that order."""
+        from gsnhv_jax.reports.cohort import write_cohort_report
+
         with filelock.FileLock(self.path.with_name(f".{self.path.name}-lock")):
             summaries, notes = self._summaries(latest)
             for note in notes:
                 _log.warning(note)
             try:
-                self._write(cohort_rows(summaries))
+                self._write(rows := cohort_rows(summaries))
+                slides = {
+                    one["slide"]: StoredSlide(one, self.path.parent / one["slide"] / self._files.area)
+                    for one in summaries
+                }
+                write_cohort_report(self.path.with_suffix(".html"), rows, slides)
             except PermissionError:
                 _log.warning(
                     f"{self.path} is open in another program or read-only, and is out of date; "
@@ -78,7 +95,7 @@ class CohortTable:
         write_csv(self.path, [*columns, *map(Verbatim, names)], lines)
 
     def _summaries(self, latest: Collection[str]) -> tuple[list[dict[str, Any]], list[str]]:
-        """Each slide's summary once, and lines on those that were left out."""
+        """Each slide's summary once, with its folder as "slide", and lines on those that were left out."""
         rank = {name: number for number, name in enumerate(latest, 1)}
         folders = [path.parent for path in self.path.parent.glob(f"[!.]*/{self._files.summary}")]
         found: dict[tuple[Any, ...], tuple[Path, dict[str, Any]]] = {}
@@ -96,31 +113,21 @@ class CohortTable:
             if first != folder:
                 notes.append(f"{self.path.name} leaves out {folder}, which is the same slide as {first.name}")
         in_order = sorted(found.values(), key=lambda entry: (rank.get(entry[0].name, 0), entry[0].name))
-        return [summary for _, summary in in_order], notes
+        return [summary | {"slide": folder.name} for folder, summary in in_order], notes
 
 
 def cohort_rows(summaries: Iterable[Mapping[str, Any]]) -> list[Row]:
     """One row for each summary of either job, and after it one for each of its regions."""
-    rows = []
-    for summary in summaries:
-        for part in (summary, *summary["regions"]):
-            row = {"input": summary["input"], "region": part.get("name")}
-            row |= {key: part[key] for key in _FIGURES}
-            if "hotspot_count" in summary:
-                row["hotspot_count"] = part.get("hotspot_count")
-            for name, values in part.get("classes", {}).items():
-                row |= {f"{key}_{name}": value for key, value in values.items()}
-            row |= {"model": summary["model"]["fingerprint"], "mpp": summary["mpp"]}
-            rows.append(row | {"out_of_focus": part.get("out_of_focus")})
-    return rows
+    rows = (row for summary in summaries for row in table_rows(summary, summary["slide"]))
+    return [{key: value for key, value in row.items() if key != "zone"} for row in rows]
 
 
 def _input_digest(summary: Mapping[str, Any]) -> str | None:
     return summary.get("made_from", {}).get("input")
 
 
-def _columns(rows: Iterable[Row]) -> list[str]:
-    return list(dict.fromkeys(key for row in rows for key in row))
+def _columns(rows: Sequence[Row]) -> list[str]:
+    return sorted(columns_of(rows), key=lambda name: not _FIRST_COLUMNS.fullmatch(name))
 
 
 def _plain(cell: Any) -> str:

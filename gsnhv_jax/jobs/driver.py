@@ -11,11 +11,12 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from gsnhv_jax.atomic import write_json
 from gsnhv_jax.errors import InputError
-from gsnhv_jax.formats.names import JobFiles
+from gsnhv_jax.formats.names import ALL_JOBS, MITOSES_FILES, JobFiles
 from gsnhv_jax.jobs.cohort import Outcome, collect, raise_failures, run_cohort
 from gsnhv_jax.jobs.cohort_table import CohortTable
 from gsnhv_jax.jobs.output_folder import OutputFolder, open_output_folder
 from gsnhv_jax.jobs.sources import as_paths, find_inputs
+from gsnhv_jax.jobs.update import update_folder
 from gsnhv_jax.progress import Progress
 from gsnhv_jax.results.analysed import AnalysedSlide, describe_slide, model_record
 from gsnhv_jax.results.detections import Detections
@@ -38,7 +39,7 @@ class SlideJob(ABC, Generic[Model, Result]):
     """The settings that every job has. A subclass adds its own, and says how to search and what to write."""
 
     out: Path
-    model: str | Path
+    model: str | Path | Model
     mpp: float | None
     roi: Path | None
     any_stain: bool
@@ -55,6 +56,17 @@ class SlideJob(ABC, Generic[Model, Result]):
     def options(self) -> dict[str, Any]:
         """The job's own settings that decide its results."""
         return {}
+
+    def counting(self) -> dict[str, float | None]:
+        """Its settings that need no new search, for `update_folder`."""
+        return {}
+
+    def prepare(self, folder: OutputFolder) -> None:
+        """Called before anything in the folder changes."""
+
+    def named_for(self, names: list[str], summary: dict[str, Any]) -> list[str]:
+        """The names of the files that are made from a result, once its size is known."""
+        return names
 
     @abstractmethod
     def wanted(self, slide: Slide) -> tuple[list[str], list[str]]:
@@ -96,6 +108,7 @@ class SlideJob(ABC, Generic[Model, Result]):
         check_roi(self.roi, sources)
         table = CohortTable(self.out, self.FILES)
         several = len(sources) > 1 or len(paths) > 1 or (paths[0].is_dir() and paths[0] != sources[0].path)
+        others = [CohortTable(self.out, files) for files in ALL_JOBS if files != self.FILES]
         is_foreign = table.is_a_strangers()
         if several and is_foreign and not self.overwrite:
             raise InputError(f"{table.path} was not written by gsnhv; move it, or choose another `out=`")
@@ -106,7 +119,9 @@ class SlideJob(ABC, Generic[Model, Result]):
         @cache
         def tell_terms(terms: str | None) -> None:
             if terms:
-                _log.warning(f"model {self.model}: {terms}")
+                _log.warning(
+                    f"model {self.model if isinstance(self.model, str | Path) else 'in use'}: {terms}"
+                )
 
         def tell(outcome: Outcome) -> None:
             if on_outcome:
@@ -117,6 +132,8 @@ class SlideJob(ABC, Generic[Model, Result]):
 
         if scheduler is None:  # A bad model is then one error, not one for each input.
             tell_terms(model_record(job.loaded).get("terms"))
+        elif not isinstance(self.model, str | Path):
+            raise InputError("workers load the model themselves; save it, and give its file as `model=`")
         else:  # Workers have working directories of their own.
             roi = self.roi and self.roi.absolute()
             job = replace(job, out=self.out.absolute(), model=absolute_if_file(self.model), roi=roi)
@@ -124,6 +141,8 @@ class SlideJob(ABC, Generic[Model, Result]):
         done = [outcome.source.name for outcome in outcomes if outcome.summary]
         if done and (several or (table.path.exists() and not is_foreign)):
             table.update(done)
+        for other in others:
+            other.refresh()
         raise_failures(outcomes, told=on_outcome is not None)
         return [outcome.summary for outcome in outcomes if outcome.summary]
 
@@ -144,24 +163,32 @@ class SlideJob(ABC, Generic[Model, Result]):
             with open_output_folder(
                 self.out, self.FILES, source, settings, overwrite=self.overwrite
             ) as folder:
-                skipped = not folder.missing([*stored, *derived])
+                self.prepare(folder)
+                skipped = False
                 if folder.missing(stored):
                     record = self._analyse(source, slide, roi, folder, progress)
                     result = self.result(folder.path, record)
                     summary = result.summary() | {"made_from": folder.settings}
                 else:
                     summary = self._stored_summary(source, folder)
+                    skipped = not folder.missing(self.named_for(derived, summary))
                     if not skipped:
                         folder.start()
                         record = StoredSlide(summary, folder.path / self.FILES.area, slide)
                         result = self.result(folder.path, record)
-                for name in folder.missing(derived):
+                for name in folder.missing(self.named_for(derived, summary)):
                     with folder.writing(name) as path:
                         self.write(path, result, slide, summary, progress)
                 for name in folder.missing([self.FILES.summary]):  # Last, as it says that the slide is done.
                     with folder.writing(name) as path:
                         write_json(path, summary)
                 folder.finish()
+        if (folder.path / MITOSES_FILES.summary).exists():
+            try:
+                folder.notes += update_folder(folder.path, source.path, **self.counting())
+            except InputError as error:  # The search itself is done and stored.
+                folder.notes.append(f"the counts of mitoses can't be brought up to date: {error}")
+            summary = read_summary(folder.path / self.FILES.summary)
         return Outcome(
             source,
             summary,

@@ -1,28 +1,29 @@
 """Find the mitoses in files and folders, into a folder of results for each."""
 
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gsnhv_jax.atomic import atomic_path
-from gsnhv_jax.formats.geojson import write_geojson
-from gsnhv_jax.formats.names import MITOSES_CSV, MITOSES_FILES, MITOSES_GEOJSON
-from gsnhv_jax.formats.tables import write_csv
+from gsnhv_jax.errors import InputError
+from gsnhv_jax.formats.names import HOTSPOT_MM2, MITOSES_FILES, MITOSES_VERDICTS
 from gsnhv_jax.jobs.cohort import Outcome
 from gsnhv_jax.jobs.driver import SlideJob, absolute_if_file
-from gsnhv_jax.jobs.journal import TileJournal
+from gsnhv_jax.jobs.journal import Journal, TileJournal
+from gsnhv_jax.jobs.mitosis_files import write_mitosis_file
 from gsnhv_jax.jobs.output_folder import OutputFolder
+from gsnhv_jax.jobs.stamp import set_aside
 from gsnhv_jax.progress import Progress
-from gsnhv_jax.reports.mitoses import write_mitosis_report
 from gsnhv_jax.results.analysed import AnalysedSlide
-from gsnhv_jax.results.mitoses import Mitoses, candidate_table
+from gsnhv_jax.results.loading import open_verdicts
+from gsnhv_jax.results.mitoses import Mitoses, candidate_table, check_counting
 from gsnhv_jax.results.rows import Rows
+from gsnhv_jax.results.verdicts import Verdicts
 from gsnhv_jax.slides.base import Slide
 from gsnhv_jax.tiling.tissue import AnalysedArea
 
@@ -34,10 +35,12 @@ def detect_mitoses(
     inputs: str | Path | Sequence[str | Path],
     out: str | Path,
     *,
-    model: str | Path = "default",
+    model: "str | Path | MitosisDetector" = "default",
     mpp: float | None = None,
     roi: str | Path | None = None,
     backbone: str | Path | None = None,
+    threshold: float | None = None,
+    hotspot_mm2: float | None = None,
     any_stain: bool = False,
     overwrite: bool = False,
     scheduler: str | None = None,
@@ -47,7 +50,8 @@ def detect_mitoses(
     """Do what `gsnhv mitoses` does, and return each input's summary in order.
 
     Called again, it skips finished slides and resumes unfinished ones. The arguments are those of
-    `gsnhv_jax.segment`, and `backbone` that of `MitosisDetector.load`.
+    `gsnhv_jax.segment`, and `backbone` that of `MitosisDetector.load`. `threshold` replaces the model's own
+    least probability, and `hotspot_mm2` the hot spot's 2 mm². Neither needs a new search.
 
     Raises:
         InputError: If any input failed, after all the others are done.
@@ -57,8 +61,19 @@ def detect_mitoses(
         >>> summary["hotspot"] is None  # It needs 2 mm² of tissue.
         True
     """
+    check_counting(threshold, hotspot_mm2)
     backbone = backbone and absolute_if_file(backbone)
-    job = MitosesJob(Path(out), model, mpp, Path(roi) if roi else None, any_stain, overwrite, backbone)
+    job = MitosesJob(
+        Path(out),
+        model,
+        mpp,
+        Path(roi) if roi else None,
+        any_stain,
+        overwrite,
+        backbone,
+        threshold,
+        hotspot_mm2 or HOTSPOT_MM2,
+    )
     return job.run(inputs, scheduler, progress, on_outcome)
 
 
@@ -67,13 +82,35 @@ class MitosesJob(SlideJob["MitosisDetector", Mitoses]):
     """Searches one slide. The fields are `detect_mitoses`'s arguments."""
 
     backbone: str | Path | None
+    threshold: float | None
+    hotspot_mm2: float
 
     FILES = MITOSES_FILES
 
     def load(self) -> "MitosisDetector":
         from gsnhv_jax.mitosis.detector import MitosisDetector
 
-        return MitosisDetector.load(self.model, backbone=self.backbone)
+        if isinstance(self.model, str | Path):
+            return MitosisDetector.load(self.model, backbone=self.backbone)
+        if not isinstance(self.model, MitosisDetector):
+            raise InputError(f"`model=` takes a model of mitoses, not a {type(self.model).__name__}")
+        return self.model
+
+    def counting(self) -> dict[str, Any]:
+        threshold = self.loaded.description.threshold if self.threshold is None else self.threshold
+        return {"threshold": float(threshold), "hotspot_mm2": self.hotspot_mm2}
+
+    def prepare(self, folder: OutputFolder) -> None:
+        """Verdicts outlast the files that they were made in."""
+        with suppress(InputError):  # No results yet, or files that the job will set aside or complain of.
+            open_verdicts(folder.path).take_over_edits()
+
+    def _start(self, folder: OutputFolder) -> Journal:
+        if folder.was_of_another_input and (verdicts := folder.path / MITOSES_VERDICTS).exists():
+            folder.notes.append(
+                f"{verdicts} is of another picture, and is kept as {set_aside(verdicts).name}"
+            )
+        return folder.start()
 
     def wanted(self, slide: Slide) -> tuple[list[str], list[str]]:
         return [self.FILES.table], list(self.FILES.others)
@@ -84,7 +121,7 @@ class MitosesJob(SlideJob["MitosisDetector", Mitoses]):
         from gsnhv_jax.mitosis.detector import TiledDetection
 
         scan = TiledDetection(self.loaded, slide, area)
-        journal = TileJournal(folder.start(), slide)  # A record of x, y, probability rows for each tile.
+        journal = TileJournal(self._start(folder), slide)  # A record of x, y, probability rows for each tile.
         with closing(scan.candidates(len(journal))) as tiles:
             for candidates in tiles:
                 journal.append(np.column_stack(candidates).astype("<f8").tobytes())
@@ -96,24 +133,13 @@ class MitosesJob(SlideJob["MitosisDetector", Mitoses]):
                 pq.write_table(
                     candidate_table(rows[:, :2], rows[:, 2], slide.width), file, compression="zstd"
                 )
-        return {"threshold": self.loaded.description.threshold}
+        return {"threshold": self.counting()["threshold"]}
 
     def result(self, folder: Path, slide: AnalysedSlide) -> Mitoses:
-        return Mitoses(Rows(folder / self.FILES.table).read(), self.loaded.description.threshold, slide)
+        found = Mitoses(Rows(folder / self.FILES.table).read(), slide=slide, **self.counting())
+        return Verdicts(folder, found).applied(with_edits=False)
 
     def write(
         self, path: Path, result: Mitoses, slide: Slide, summary: dict[str, Any], progress: Progress | None
     ) -> None:
         write_mitosis_file(path, result, summary)
-
-
-def write_mitosis_file(path: Path, found: Mitoses, summary: dict[str, Any]) -> None:
-    """Write whichever of the CSV, the GeoJSON and the page `path` is named as."""
-    (x, y), probability = found.points.T.round(2), found.probabilities.round(4)
-    if path.name == MITOSES_CSV:
-        write_csv(path, ["x", "y", "probability"], np.column_stack([x, y, probability]).tolist())
-    elif path.name == MITOSES_GEOJSON:
-        table = pa.table({"x": x, "y": y, "probability": probability, "class": found.to_arrow()["class"]})
-        write_geojson(path, [table], class_names=found.class_names, offset=found.slide.offset)
-    else:
-        write_mitosis_report(path, found, summary)

@@ -1,5 +1,7 @@
 """Segment files and folders into a folder of results for each."""
 
+import copy
+import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,7 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 from gsnhv_jax.errors import InputError
 from gsnhv_jax.formats.geoparquet import write_geoparquet
-from gsnhv_jax.formats.names import DEFAULT_FORMATS, FILE_NAMES, NUCLEI_FILES, SLIDE_LABELS, Format
+from gsnhv_jax.formats.names import (
+    DEFAULT_FORMATS,
+    FILE_NAMES,
+    GEOJSON_PARTS,
+    MOST_IN_ONE_GEOJSON,
+    NUCLEI_FILES,
+    SLIDE_LABELS,
+    Format,
+)
 from gsnhv_jax.jobs.cohort import Outcome
 from gsnhv_jax.jobs.driver import SlideJob
 from gsnhv_jax.jobs.journal import TileJournal
@@ -23,6 +33,7 @@ from gsnhv_jax.tiling.tissue import AnalysedArea
 
 if TYPE_CHECKING:
     from gsnhv_jax.nuclei.network import NucleiNetwork
+    from gsnhv_jax.nuclei.segmenter import Segmenter
 
 _MOST_MAT_PIXELS = 2**29 - 2**20  # A variable of a .mat file holds under 2 GB.
 _EMBEDDINGS = FILE_NAMES["embeddings"]
@@ -32,7 +43,7 @@ def segment(
     inputs: str | Path | Sequence[str | Path],
     out: str | Path,
     *,
-    model: str | Path = "default",
+    model: "str | Path | Segmenter | NucleiNetwork" = "default",
     mpp: float | None = None,
     roi: str | Path | None = None,
     tile: int | None = None,
@@ -51,7 +62,7 @@ def segment(
     Args:
         inputs: Images, slides or folders of them.
         out: Gets a folder for each input and, for a folder or several inputs, `cohort.csv`.
-        model: A bundled model's name, a run's folder or an exported model.
+        model: A bundled model's name, a run's folder, an exported model, or a `Segmenter` or its network.
         mpp: µm per pixel, for files that state none. If every input states one, it overrides them.
         roi: Annotations or a mask to analyse in place of the tissue, or a folder with one for each input.
         tile: The side of the kept part of each tile, in the model's pixels.
@@ -75,8 +86,9 @@ def segment(
     formats = [formats] if isinstance(formats, str) else formats  # type: ignore[list-item]
     if unknown := set(formats) - set(FILE_NAMES):
         raise InputError(f"no such format as {min(unknown)!r}; choose from {', '.join(FILE_NAMES)}")
+    network: Any = getattr(model, "network", model)
     job = SegmentJob(
-        Path(out), model, mpp, Path(roi) if roi else None, any_stain, overwrite, tile, tta, tuple(formats)
+        Path(out), network, mpp, Path(roi) if roi else None, any_stain, overwrite, tile, tta, tuple(formats)
     )
     return job.run(inputs, scheduler, progress, on_outcome)
 
@@ -94,10 +106,15 @@ class SegmentJob(SlideJob["NucleiNetwork", Nuclei]):
     def load(self) -> "NucleiNetwork":
         from gsnhv_jax.nuclei.network import NucleiNetwork
 
-        network = NucleiNetwork.load(self.model)
+        network = NucleiNetwork.load(self.model) if isinstance(self.model, str | Path) else self.model
+        if not isinstance(network, NucleiNetwork):
+            raise InputError(f"`model=` takes a model of nuclei, not a {type(network).__name__}")
+        if not network.fingerprint:  # Or its results would pass for those of any other unsaved model.
+            network = copy.copy(network)
+            network.fingerprint = _digest(network)
         if "embeddings" in self.formats and not network.feature_count:
             raise InputError(
-                f"{self.model}: this model gives no features; leave embeddings out of `formats=`"
+                f"{network.name}: this model gives no features; leave embeddings out of `formats=`"
             )
         return network
 
@@ -113,6 +130,10 @@ class SegmentJob(SlideJob["NucleiNetwork", Nuclei]):
         names = dict.fromkeys(file_names[name] for name in self.formats)
         searched = [self.FILES.table, *([_EMBEDDINGS] if _EMBEDDINGS in names else [])]
         return searched, [name for name in names if name not in searched]
+
+    def named_for(self, names: list[str], summary: dict[str, Any]) -> list[str]:
+        in_parts = summary["count"] > MOST_IN_ONE_GEOJSON
+        return [GEOJSON_PARTS if in_parts and name == FILE_NAMES["geojson"] else name for name in names]
 
     def search(
         self, slide: Slide, area: AnalysedArea, folder: OutputFolder, progress: Progress | None
@@ -142,3 +163,12 @@ class SegmentJob(SlideJob["NucleiNetwork", Nuclei]):
         self, path: Path, result: Nuclei, slide: Slide, summary: dict[str, Any], progress: Progress | None
     ) -> None:
         write_nuclei_file(path, result, summary, plain=isinstance(slide, ArraySlide), progress=progress)
+
+
+def _digest(network: "NucleiNetwork") -> str:
+    import jax
+
+    digest = hashlib.sha256(repr((network.description, type(network.module))).encode())
+    for leaf in jax.tree.leaves(network.variables):
+        digest.update(leaf.tobytes())
+    return digest.hexdigest()[:16]

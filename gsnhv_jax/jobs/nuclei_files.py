@@ -11,14 +11,17 @@ from gsnhv_jax.atomic import atomic_path
 from gsnhv_jax.errors import InputError
 from gsnhv_jax.formats.geojson import write_geojson
 from gsnhv_jax.formats.hovernet import write_hovernet_json, write_hovernet_mat
-from gsnhv_jax.formats.names import FILE_NAMES, SLIDE_LABELS
+from gsnhv_jax.formats.names import FILE_NAMES, GEOJSON_PARTS, SLIDE_LABELS
 from gsnhv_jax.formats.overlay import write_png
 from gsnhv_jax.geometry.boxes import Box
 from gsnhv_jax.progress import Progress
 from gsnhv_jax.results.nuclei import Nuclei
 from gsnhv_jax.results.rows import Rows
 
-_FORMATS = {name: kind for kind, name in FILE_NAMES.items()} | {SLIDE_LABELS: "pyramid"}
+_FORMATS = {name: kind for kind, name in FILE_NAMES.items()} | {
+    SLIDE_LABELS: "pyramid",
+    GEOJSON_PARTS: "geojson",
+}
 
 
 def write_nuclei_file(
@@ -50,8 +53,16 @@ def write_nuclei_file(
 
     match kind := _FORMATS[path.name]:
         case "geojson" | "geojson.gz" | "centroids":
-            points = kind == "centroids"
-            write_geojson(path, stream(), class_names=class_names, offset=slide.offset, centroids=points)
+            write_geojson(
+                path,
+                stream(),
+                class_names=class_names,
+                offset=slide.offset,
+                centroids=kind == "centroids",
+                uuid_prefix=nuclei.uuid_prefix,
+            )
+        case "density":
+            nuclei.density_map().save(path)
         case "json":
             write_hovernet_json(path, stream(), class_names=class_names)
         case "mat":

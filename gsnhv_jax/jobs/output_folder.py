@@ -35,6 +35,7 @@ class OutputFolder:
 
     Attributes:
         notes: Lines on the files that were kept or made again.
+        was_of_another_input: What it holds came from another picture.
     """
 
     def __init__(
@@ -57,6 +58,9 @@ class OutputFolder:
             for partial in path.glob(f".partial-*-{glob.escape(name)}"):
                 partial.unlink()
         self._is_stale = bool(changed)
+        self.was_of_another_input = any(
+            key in changed and key in self._old.settings for key in ("input", "scene")
+        )
         self._in_the_way = ours if changed else [file for file in ours if self._needs_rebuilding(file)]
 
     def missing(self, names: Sequence[str]) -> list[str]:
@@ -137,6 +141,11 @@ class OutputFolder:
         return zipfile.is_zipfile(file) if file.suffix == ".npz" else file.stat().st_size > 0
 
 
+def job_lock(folder: Path, files: JobFiles) -> filelock.BaseFileLock:
+    """Held by whoever writes one job's files in a slide's folder."""
+    return filelock.FileLock(folder / f".{files.job}-lock")
+
+
 @contextmanager
 def open_output_folder(
     out: Path, files: JobFiles, source: Source, settings: Mapping[str, Any], *, overwrite: bool
@@ -145,7 +154,7 @@ def open_output_folder(
     folder = out / source.name
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        held = filelock.FileLock(folder / f".{files.job}-lock").acquire(timeout=0)
+        held = job_lock(folder, files).acquire(timeout=0)
     except filelock.Timeout:
         raise InputError(f"{folder}: another process is writing here; wait for it to finish") from None
     with held:

@@ -2,12 +2,12 @@
 
 from collections.abc import Generator
 from contextlib import closing
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
-from numpy.typing import ArrayLike
 
 from gsnhv_jax.errors import InputError
 from gsnhv_jax.mitosis.calibration import probabilities
@@ -25,11 +25,10 @@ from gsnhv_jax.mitosis.preprocess import Preprocessor
 from gsnhv_jax.models.crop_classifiers import CropClassifier
 from gsnhv_jax.models.roi_fcn import RoiFCN
 from gsnhv_jax.models.saved import SavedModel, load_model
-from gsnhv_jax.results.analysed import describe_slide, model_record
-from gsnhv_jax.results.mitoses import Mitoses, candidate_table
+from gsnhv_jax.results.analysing import analyse
+from gsnhv_jax.results.mitoses import Mitoses, candidate_table, check_counting
 from gsnhv_jax.runtime import reuse_freed_memory
-from gsnhv_jax.slides.base import ArraySlide, Slide
-from gsnhv_jax.slides.images import as_rgb
+from gsnhv_jax.slides.base import Slide
 from gsnhv_jax.slides.scaled import ScaledSlide
 from gsnhv_jax.threads import ordered_map
 from gsnhv_jax.tiling.grid import Tile
@@ -52,7 +51,7 @@ class ScoredPoints(NamedTuple):
 
 
 class MitosisDetector:
-    """Finds mitoses in H&E. For files and whole slides, use `gsnhv_jax.detect_mitoses`.
+    """Finds mitoses in H&E. It writes nothing; `gsnhv_jax.detect_mitoses` stores results and can resume.
 
     Attributes:
         name, fingerprint: Of the saved model.
@@ -99,28 +98,30 @@ class MitosisDetector:
 
     def __call__(
         self,
-        rgb: ArrayLike,
-        mpp: float,
+        image: Any,
+        mpp: float | None = None,
         *,
+        roi: Any = None,
         tile: int | None = None,
         threshold: float | None = None,
         any_stain: bool = False,
-    ) -> Mitoses:
-        """Find the mitoses, the most certain first.
+    ) -> Any:
+        """Find the `Mitoses`, the most certain first.
 
         Args:
-            rgb: (H, W, 3 or 4) H&E of any size: 8 to 16 bits, or floats from 0 to 1.
-            mpp: Its µm per pixel. 0.25 is about 40x, and 0.5 about 20x.
+            image, mpp, roi: As `Segmenter` takes them. A list or a batch gives a list.
             tile: The side of the kept part of each tile, in the model's pixels. Smaller needs less memory.
             threshold: The least probability, in place of the model's own. 0 gives every candidate.
             any_stain: Go on with what does not look like H&E, which is otherwise refused.
         """
-        slide = ArraySlide(as_rgb(rgb).copy(), mpp)  # The result outlives the caller's use of it.
-        area = AnalysedArea(slide, any_stain=any_stain)
-        found = ScoredPoints.join(list(TiledDetection(self, slide, area, tile).candidates()))
-        threshold = self.description.threshold if threshold is None else threshold
-        analysed = describe_slide(slide, area, model=model_record(self), settings={"threshold": threshold})
-        return Mitoses(candidate_table(*found, slide.width), threshold, analysed)
+        check_counting(threshold, None)
+        least = self.description.threshold if threshold is None else threshold
+
+        def search(slide: Slide, area: AnalysedArea) -> tuple[dict[str, float], partial[Mitoses]]:
+            found = ScoredPoints.join(list(TiledDetection(self, slide, area, tile).candidates()))
+            return {"threshold": least}, partial(Mitoses, candidate_table(*found, slide.width), least)
+
+        return analyse(image, mpp, roi, any_stain=any_stain, model=self, search=search)
 
     def judge(self, rgb: np.ndarray, xy: np.ndarray, preprocessor: Preprocessor) -> np.ndarray:
         """The second stage's (N,) log-odds for N ≥ 1 positions in a recoloured image at the model's scale."""

@@ -1,7 +1,9 @@
-"""From an image in memory to its nuclei, in one call."""
+"""From an image or a slide to its nuclei, in one call."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -11,9 +13,10 @@ from gsnhv_jax.models import NucleiMaps
 from gsnhv_jax.nuclei.measure import nuclei_schema
 from gsnhv_jax.nuclei.network import NucleiNetwork
 from gsnhv_jax.nuclei.scan import TiledSegmentation, grid_for
-from gsnhv_jax.results.analysed import describe_slide, model_record
+from gsnhv_jax.results.analysed import AnalysedSlide
+from gsnhv_jax.results.analysing import analyse
 from gsnhv_jax.results.nuclei import Nuclei
-from gsnhv_jax.slides.base import ArraySlide
+from gsnhv_jax.slides.base import ArraySlide, Slide
 from gsnhv_jax.slides.images import as_rgb
 from gsnhv_jax.slides.scaled import ScaledSlide
 from gsnhv_jax.threads import ordered_map
@@ -22,7 +25,7 @@ from gsnhv_jax.tiling.tissue import AnalysedArea
 
 
 class Segmenter:
-    """Outlines and classifies nuclei. For files and whole slides, use `gsnhv_jax.segment`.
+    """Outlines and classifies nuclei. It writes nothing; `gsnhv_jax.segment` stores results and can resume.
 
     Attributes:
         network: The model, with its Linen `module` and `variables`.
@@ -44,39 +47,46 @@ class Segmenter:
 
     def __call__(
         self,
-        rgb: ArrayLike,
-        mpp: float,
+        image: Any,
+        mpp: float | None = None,
         *,
+        roi: Any = None,
         tile: int | None = None,
         tta: bool = False,
         embeddings: bool = True,
         any_stain: bool = False,
-    ) -> Nuclei:
-        """Find the nuclei.
+    ) -> Any:
+        """Find the `Nuclei`.
 
         Args:
-            rgb: (H, W, 3 or 4) H&E of any size: 8 to 16 bits, or floats from 0 to 1.
-            mpp: Its µm per pixel. 0.25 is about 40x, and 0.5 about 20x.
+            image: H&E of any size. An (H, W, 3 or 4) array of 8 to 16 bits, or of floats from 0 to 1; a path;
+                an open slide; or a Dask or Zarr array, which is read tile by tile. A list of these, or an
+                (N, H, W, 3 or 4) batch, gives a list.
+            mpp: Its µm per pixel, if it states none. 0.25 is about 40x, and 0.5 about 20x.
+            roi: Where to look, in place of all the tissue: an annotation file, a mask, or shapely shapes in
+                level-0 pixels. For several paths, a folder with a file for each.
             tile: The side of the kept part of each tile, in the model's pixels. Smaller needs less memory.
             tta: Average the maps over flips and turns, which is several times slower.
             embeddings: Keep each nucleus's embedding, which takes under a kilobyte.
             any_stain: Go on though the image does not look like H&E.
         """
-        # A copy, since the result draws on it later, after the caller has moved on.
-        slide = ArraySlide(as_rgb(rgb).copy(), mpp)
-        network, area = self.network, AnalysedArea(slide, any_stain=any_stain)
+        search = partial(self._search, tile=tile, tta=tta, embeddings=embeddings)
+        return analyse(image, mpp, roi, any_stain=any_stain, model=self.network, search=search)
+
+    def _search(
+        self, slide: Slide, area: AnalysedArea, *, tile: int | None, tta: bool, embeddings: bool
+    ) -> tuple[dict[str, Any], Callable[[AnalysedSlide], Nuclei]]:
+        network = self.network
         scan = TiledSegmentation(network, slide, area, tile=tile, tta=tta, embed=embeddings)
         tiles = list(ordered_map(scan.measure, scan.pieces()))
         rows = pa.concat_tables([nuclei_schema(network.class_names).empty_table(), *(t.rows for t in tiles)])
         embedded = [part.embeddings for part in tiles if part.embeddings is not None]
         if embeddings and not embedded and network.feature_count:
             embedded = [np.empty((0, network.feature_count), np.float32)]
-        settings = {"tile": scan.grid.tile, "tta": tta}
-        return Nuclei(
-            rows.add_column(0, "id", pa.array(np.arange(1, len(rows) + 1))),
-            network.class_names,
-            describe_slide(slide, area, model=model_record(network), settings=settings),
-            np.concatenate(embedded) if embedded else None,
+        rows = rows.add_column(0, "id", pa.array(np.arange(1, len(rows) + 1)))
+        joined = np.concatenate(embedded) if embedded else None
+        return {"tile": scan.grid.tile, "tta": tta}, partial(
+            Nuclei, rows, network.class_names, embeddings=joined
         )
 
     def maps(self, rgb: ArrayLike, mpp: float, *, tile: int | None = None) -> NucleiMaps:

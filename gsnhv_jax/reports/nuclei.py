@@ -60,6 +60,7 @@ def write_nuclei_report(path: Path, nuclei: Nuclei, summary: Mapping[str, Any]) 
         _outlined(field, f"{number}. {field.title}{_position(field.box, slide)}", colours, slide.mpp)
         for number, field in enumerate(fields, 1)
     ]
+    left_out = summary.get("mitotic_left_out")
     sections = [
         Section(
             "Overview",
@@ -71,7 +72,8 @@ def write_nuclei_report(path: Path, nuclei: Nuclei, summary: Mapping[str, Any]) 
         Section(
             "Nuclei by class",
             "The classes are the model's guess from the look of each nucleus and its surroundings. On "
-            "tissue unlike its training images, such as another organ, whole areas can get the wrong class.",
+            "tissue unlike its training images, such as another organ, whole areas can get the wrong class."
+            + (f" {left_out:,} under mitoses are left out of the inflammatory cells." if left_out else ""),
             [_class_table(summary, colours)],
         ),
         Section(
@@ -104,7 +106,7 @@ def write_nuclei_report(path: Path, nuclei: Nuclei, summary: Mapping[str, Any]) 
         subtitle=f"Nuclei in H&E tissue · {width:,} × {height:,} pixels at {slide.mpp:.4g} µm per pixel",
         headline={
             "nuclei": f"{summary['count']:,}",
-            "mm² analysed": _area(slide.area_mm2),
+            "mm² of tissue": _area(summary["tissue_mm2"]),
             "nuclei per mm²": _number(summary["density_per_mm2"], ",.0f"),
             **focus_headline(slide),
         },
@@ -150,10 +152,10 @@ def _region_table(summary: Mapping[str, Any]) -> Table:
         return f"{figures['count']:,} ({_number(figures['density_per_mm2'], ',.0f')}/mm²)"
 
     rows = [
-        [region["name"], _area(region["area_mm2"]), cell(region), *map(cell, region["classes"].values())]
+        [region["name"], _area(region["tissue_mm2"]), cell(region), *map(cell, region["classes"].values())]
         for region in summary["regions"]
     ]
-    return Table(["Region", "Area, mm²", "All nuclei", *summary["classes"]], rows)
+    return Table(["Region", "Tissue, mm²", "All nuclei", *summary["classes"]], rows)
 
 
 def _density_maps(grid: DensityGrid) -> list[Picture]:

@@ -8,7 +8,7 @@ from functools import cache
 from importlib.resources import files
 from itertools import cycle
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import jinja2
@@ -22,6 +22,7 @@ from gsnhv_jax.results.analysed import AnalysedSlide
 Colour = Sequence[int]  # red, green and blue, 0 to 255
 
 _ANALYSED = (0, 130, 90)
+_DOT = (150, 115, 190)
 _REGION = (20, 70, 200)
 _CURVE_COLOURS = [(91, 42, 134), (225, 110, 0), _ANALYSED, _REGION, (200, 30, 70), (110, 110, 110)]
 
@@ -58,8 +59,20 @@ class Picture:
 
 
 @dataclass(frozen=True)
+class Cell:
+    """A table's cell with more than text. `bars` lie end to end: a share of the width, and a colour."""
+
+    text: str
+    warning: str = ""
+    rgb: np.ndarray | None = None
+    link: str = ""
+    bars: Sequence[tuple[float, Colour | None]] = ()
+    unusual: bool = False
+
+
+@dataclass(frozen=True)
 class Table:
-    """Rows of text. The first column names the row, beside a swatch if `colours` has one for it."""
+    """Rows of text or `Cell`. The first column names the row, beside a swatch if `colours` has one."""
 
     columns: Sequence[str]
     rows: Sequence[Sequence[Any]]
@@ -95,13 +108,42 @@ class Curves:
         return low, high, list(zip(self.series, cycle(_CURVE_COLOURS), scaled))
 
 
+class Dot(NamedTuple):
+    """One value, which is not negative, and whose it is."""
+
+    value: float
+    name: str
+    unusual: bool
+
+
+@dataclass(frozen=True)
+class Dots:
+    """A strip of dots for each series, on one axis from zero."""
+
+    title: str
+    unit: str
+    series: Mapping[str, Sequence[Dot]]
+    colours: Sequence[Colour] = ()
+
+    def layout(self) -> tuple[float, float, list[tuple[str, Colour, float, Sequence[Dot]]]]:
+        """The step between ticks, the axis's end, and each series' name, colour, median and dots."""
+        strips = [
+            (name, colour, float(np.median([dot.value for dot in dots])), dots)
+            for (name, dots), colour in zip(self.series.items(), cycle(self.colours or [_DOT]))
+            if dots
+        ]
+        highest = max(dot.value for *_, dots in strips for dot in dots) or 1
+        step = round_down(highest / 2.2)
+        return step, step * math.ceil(highest / step), strips
+
+
 @dataclass(frozen=True)
 class Section:
     """Items under a heading, side by side, each at least `width` CSS pixels wide."""
 
     title: str
     note: str
-    items: Sequence[Picture | Table | Histogram | Curves]
+    items: Sequence[Picture | Table | Histogram | Curves | Dots]
     width: int = 320
 
 
@@ -141,6 +183,11 @@ def write_report(
         partial.write_text(page, encoding="utf-8", errors="backslashreplace")
 
 
+def is_our_page(path: Path) -> bool:
+    """Whether `write_report` wrote this file."""
+    return path.is_file() and b"<dt>software</dt><dd>gsnhv " in path.read_bytes()
+
+
 def overview(slide: AnalysedSlide, marks: Iterable[Mark] = ()) -> Picture:
     """The thumbnail, with what was not analysed greyed out, the regions, and `marks` in level-0 pixels."""
     rgb, drawn = slide.thumbnail, []
@@ -151,12 +198,12 @@ def overview(slide: AnalysedSlide, marks: Iterable[Mark] = ()) -> Picture:
         borders, _ = cv2.findContours(analysed.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
         cv2.drawContours(rgb, borders, -1, _ANALYSED, 1 + max(rgb.shape) // 1000)
         caption = "The area inside the green line was analysed. Grey was left out."
-    for name, shape in slide.regions:
+    for region in slide.regions:
         import shapely
 
-        rings = shapely.get_rings(shapely.get_parts(shape))
+        rings = shapely.get_rings(shapely.get_parts(region.shape))
         path = "".join(svg_path(shapely.get_coordinates(ring)) for ring in rings)
-        drawn.append(Mark(path, _REGION, name, shape.bounds[:2]))
+        drawn.append(Mark(path, _REGION, region.label, region.shape.bounds[:2]))
     return Picture(rgb, caption, slide.mpp, [*drawn, *marks], extent=slide.size)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,7 @@ import numpy as np
 from gsnhv_jax import __version__
 from gsnhv_jax.geometry.boxes import Box
 from gsnhv_jax.slides.base import Slide
+from gsnhv_jax.slides.files import stem_of
 from gsnhv_jax.slides.inputs import Source
 from gsnhv_jax.tiling.focus import Focus
 from gsnhv_jax.tiling.tissue import THUMBNAIL_SIDE, AnalysedArea
@@ -19,6 +20,8 @@ from gsnhv_jax.tiling.tissue_area import Tissue
 
 if TYPE_CHECKING:
     import shapely
+
+    from gsnhv_jax.formats.regions import Region
 
 RESULTS_VERSION = 2
 """Goes up only when the same input, model and settings give other results. Release 0.1.0 gave version 1."""
@@ -32,13 +35,13 @@ class AnalysedSlide:
         name: The input's name, as shown.
         size: Width and height.
         mpp: µm per pixel. For oblong pixels it is the geometric mean of `mpp_xy`, which keeps areas right.
-        area_mm2: The area analysed.
+        area_mm2: The area analysed: that of the tissue, or of the regions with their glass.
         thumbnail: RGB of the whole input, at most about 2,000 pixels a side.
         read: Gives the RGB of a `Box` that lies inside the input.
         mask: What was analysed, as booleans of any resolution over the whole input.
         tissue: Where there is tissue, analysed or not, on the grid of `mask`; and the corrupt tiles.
         offset: Where the scanned bounds start, which is QuPath's origin.
-        regions: Named regions to count in. They may overlap, and names may repeat.
+        regions: Those that it was analysed in, if any were drawn. They may overlap, and names may repeat.
         provenance: The model and settings, as JSON values.
         path: The input's file, if it has one.
         scene: Which of that file's scenes, from 0.
@@ -57,7 +60,7 @@ class AnalysedSlide:
     mask: np.ndarray
     tissue: Tissue
     offset: tuple[float, float] = (0, 0)
-    regions: Sequence[tuple[str, "shapely.Geometry"]] = ()
+    regions: Sequence["Region"] = ()
     provenance: Mapping[str, Any] = field(default_factory=dict)
     path: Path | None = None
     scene: int = 0
@@ -89,6 +92,31 @@ class AnalysedSlide:
         """The corrupt tiles, which are left out of every area."""
         return self.tissue.lost
 
+    @property
+    def stem(self) -> str:
+        """What tables call it: the name of its folder of results."""
+        return stem_of(Path(self.name))
+
+    @property
+    def is_first_release(self) -> bool:
+        """Release 0.1.0 stored no masks, no thumbnail and no outlines of regions."""
+        return False
+
+    @cached_property
+    def drawn(self) -> "shapely.Geometry | None":
+        """All of `regions` in one, or None where all the tissue was analysed."""
+        if not self.regions:
+            return None
+        import shapely
+
+        return shapely.union_all([region.shape for region in self.regions])
+
+    def tissue_mm2(self, shape: "shapely.Geometry | None" = None) -> float | None:
+        """Of the tissue that was analysed, or of that within `shape`. None where that was not stored."""
+        if self.drawn is None:
+            return self.area_mm2 if shape is None else self.tissue.area_mm2(shape)
+        return self.tissue.area_mm2(self.drawn if shape is None else shape & self.drawn)
+
     def record(self) -> dict[str, Any]:
         """What every job's summary says of the input, the release and the settings."""
         return {
@@ -108,9 +136,9 @@ class AnalysedSlide:
             **self.provenance,
         }
 
-    def analysed_share(self, shape: tuple[int, ...]) -> np.ndarray:
+    def analysed_share(self, shape: tuple[int, ...], *, tissue_only: bool = False) -> np.ndarray:
         """How much, from 0 to 1, was analysed of each cell of a (rows, columns) grid over the whole input."""
-        levels = np.uint8(255) * self.mask
+        levels = np.uint8(255) * (self.mask & self.tissue.mask if tissue_only else self.mask)
         return cv2.resize(levels, (shape[1], shape[0]), interpolation=cv2.INTER_AREA) / np.float32(255)
 
     def cells(self, x: np.ndarray, y: np.ndarray, shape: tuple[int, ...]) -> tuple[np.ndarray, ...]:
@@ -145,7 +173,7 @@ def describe_slide(
         mask=area.mask,
         tissue=area.tissue,
         offset=slide.offset,
-        regions=area.regions,
+        regions=area.drawn,
         provenance={
             "model": dict(model),
             "settings": {"mpp": slide.mpp, **settings},
@@ -173,13 +201,3 @@ def model_record(model: Any) -> dict[str, str]:
 def read_box(slide: Slide, box: Box) -> np.ndarray:
     """The RGB of `box` at level 0."""
     return slide.read(box.left, box.top, box.width, box.height)
-
-
-def points_within(shape: "shapely.Geometry", x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """The indices of the points that a region holds. One on the border of two regions is in just one."""
-    import shapely
-
-    x, y = x + 1e-6, y + 0.7e-6
-    left, top, right, bottom = shape.bounds
-    near = np.flatnonzero((x >= left) & (x <= right) & (y >= top) & (y <= bottom))
-    return near[shapely.contains_xy(shape, x[near], y[near])]

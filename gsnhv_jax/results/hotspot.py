@@ -1,6 +1,7 @@
 """The circle of a given area that holds the most mitoses."""
 
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
@@ -8,38 +9,59 @@ from scipy.spatial import KDTree
 
 from gsnhv_jax.results.analysed import AnalysedSlide
 
-HOTSPOT_MM2 = 2.0
+
+class Hotspot(NamedTuple):
+    """A circle on the glass, and so an ellipse in oblong pixels.
+
+    Attributes:
+        x, y: Its centre, in level-0 pixels.
+        radius: In pixels of the slide's `mpp`.
+        tissue_mm2: The analysed tissue in it, as it may overhang. None where no mask was stored.
+        members: The indices of the mitoses in it.
+        outline: A polygon in level-0 pixels.
+    """
+
+    x: float
+    y: float
+    radius: float
+    tissue_mm2: float | None
+    members: np.ndarray
+    outline: shapely.Polygon
 
 
-def find_hotspot(slide: AnalysedSlide, points: np.ndarray) -> dict[str, Any]:
-    """What a summary says of the densest circle among (N, 2) `points`, or of why there is none."""
-    tissue = slide.mask & slide.tissue.mask  # A drawn region may take in glass.
+def find_hotspot(
+    slide: AnalysedSlide, points: np.ndarray, mm2: float, region: shapely.Geometry | None = None
+) -> Hotspot:
+    """The densest circle of `mm2` among (N ≥ 1, 2) `points`, which are all in `region` if there is one."""
     squared = np.divide(slide.mpp_xy, slide.mpp)  # Makes oblong pixels square.
-    cell = slide.tissue.cell * squared
-    cell_mm2 = slide.area_mm2 / max(int(np.count_nonzero(slide.mask)), 1)
-    tissue_mm2 = np.count_nonzero(tissue) * cell_mm2
-    if tissue_mm2 < HOTSPOT_MM2:
-        shown = np.floor(tissue_mm2 * 100) / 100
-        note = f"No hot spot: it needs {HOTSPOT_MM2:g} mm² of tissue, and {shown:g} mm² was analysed."
-        return {"hotspot_count": None, "hotspot": None, "hotspot_note": note}
-    if not len(points):
-        return {"hotspot_count": 0, "hotspot": None, "hotspot_note": "No hot spot: no mitoses were found."}
+    radius = math.sqrt(mm2 / math.pi) * 1000 / slide.mpp
+    centre, members = densest_circle(points * squared, radius)
+    outline = shapely.transform(shapely.Point(centre).buffer(radius, 128), lambda xy: xy / squared)
+    x, y = (centre / squared).tolist()
+    return Hotspot(
+        x, y, radius, slide.tissue_mm2(outline if region is None else outline & region), members, outline
+    )
 
-    radius = np.sqrt(HOTSPOT_MM2 / np.pi) * 1000 / slide.mpp
-    centre, inside = densest_circle(points * squared, radius)
-    across = (np.arange(tissue.shape[1]) + 0.5) * cell[0] - centre[0]
-    down = (np.arange(tissue.shape[0]) + 0.5) * cell[1] - centre[1]
-    columns, rows = np.abs(across) <= radius, np.abs(down) <= radius
-    covered = tissue[np.ix_(rows, columns)] & (np.hypot(across[columns], down[rows, None]) <= radius)
-    filled = min(float(covered.sum() * cell_mm2), HOTSPOT_MM2)
-    x, y = centre / squared
-    circle = {"x": x, "y": y, "radius": radius, "tissue_mm2": filled}
-    return {
-        "hotspot_count": len(inside),
-        "hotspot": {key: round(float(value), 2) for key, value in circle.items()},
-        "hotspot_note": f"The densest {HOTSPOT_MM2:g} mm² circle holds {len(inside):,}, "
-        f"in {filled:.2f} mm² of analysed tissue.",
-    }
+
+def hotspot_figures(spot: Hotspot | None, mm2: float, tissue_mm2: float | None) -> dict[str, Any]:
+    """What a summary says of a hot spot among `tissue_mm2` of tissue, or of why there is none."""
+    count, circle = None, None
+    if spot:
+        count = len(spot.members)
+        values = {"x": spot.x, "y": spot.y, "radius": spot.radius, "tissue_mm2": spot.tissue_mm2}
+        circle = {
+            key: value and round(value, 3 if key == "tissue_mm2" else 2) for key, value in values.items()
+        }
+        filled = "" if spot.tissue_mm2 is None else f", in {spot.tissue_mm2:.2f} mm² of analysed tissue"
+        note = f"The densest {mm2:g} mm² circle holds {count:,}{filled}."
+    elif tissue_mm2 is None:
+        note = "No hot spot: release 0.1.0 stored no tissue mask."
+    elif tissue_mm2 < mm2:
+        shown = math.floor(tissue_mm2 * 100) / 100
+        note = f"No hot spot: it needs {mm2:g} mm² of tissue, and {shown:g} mm² was analysed."
+    else:
+        count, note = 0, "No hot spot: no mitoses were found."
+    return {"hotspot_count": count, "hotspot_mm2": mm2, "hotspot": circle, "hotspot_note": note}
 
 
 def densest_circle(points: np.ndarray, radius: float) -> tuple[np.ndarray, np.ndarray]:

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +10,14 @@ import numpy as np
 import pyarrow as pa
 
 from gsnhv_jax.errors import InputError
-from gsnhv_jax.formats.names import FILE_NAMES, MITOSES_CSV, MITOSES_FILES, NUCLEI_FILES, JobFiles
+from gsnhv_jax.formats.names import (
+    FILE_NAMES,
+    HOTSPOT_MM2,
+    MITOSES_CSV,
+    MITOSES_FILES,
+    NUCLEI_FILES,
+    JobFiles,
+)
 from gsnhv_jax.results.mitoses import Mitoses, candidate_table
 from gsnhv_jax.results.nuclei import Nuclei
 from gsnhv_jax.results.rows import Rows, named_if_damaged
@@ -36,7 +44,16 @@ def load_nuclei(folder: str | Path, *, slide: str | Path | None = None) -> Nucle
     folder, summary, record = _open(folder, NUCLEI_FILES, slide)
     table = folder / NUCLEI_FILES.table
     rows = table if table.exists() else _rows_from_geojson(folder, record.offset)
-    return Nuclei(rows, list(summary["classes"]), record, folder / FILE_NAMES["embeddings"])
+    embeddings = folder / FILE_NAMES["embeddings"]
+    return Nuclei(rows, list(summary["classes"]), record, embeddings, partial(_mitoses_beside, record))
+
+
+def _mitoses_beside(slide: StoredSlide) -> Mitoses | None:
+    """The folder's mitoses, if that job has finished there and on the same input."""
+    if not (slide.folder / MITOSES_FILES.summary).exists():
+        return None
+    is_same = _open(slide.folder, MITOSES_FILES, None)[2].is_of_the_same_input(slide)
+    return load_mitoses(slide.folder) if is_same else None
 
 
 def load_mitoses(folder: str | Path, *, slide: str | Path | None = None) -> Mitoses:
@@ -68,7 +85,8 @@ def open_verdicts(folder: str | Path, *, slide: str | Path | None = None) -> "Ve
 def _found(folder: Path, summary: dict[str, Any], record: StoredSlide) -> Mitoses:
     threshold = summary["settings"]["threshold"]
     if "results_version" in summary:
-        return Mitoses(Rows(folder / MITOSES_FILES.table).read(), threshold, record)
+        candidates = Rows(folder / MITOSES_FILES.table).read()
+        return Mitoses(candidates, threshold, record, hotspot_mm2=summary.get("hotspot_mm2", HOTSPOT_MM2))
 
     from gsnhv_jax.formats.points import read_point_table
 
@@ -114,7 +132,9 @@ def _rows_from_geojson(folder: Path, offset: tuple[float, float]) -> pa.Table:
         properties = [feature["properties"] for feature in features]
         names = pa.array([each["classification"]["name"] for each in properties], pa.string())
         columns = {"id": np.arange(1, len(x) + 1), "x": x, "y": y, "class": names}
-        for key in properties[0]["measurements"] if properties else ("area_um2", "perimeter_um"):
+        for key in (
+            properties[0]["measurements"] if properties else ("area_um2", "perimeter_um", "hematoxylin_mean")
+        ):
             columns[key] = np.array([each["measurements"][key] for each in properties], np.float32)
         if path.name != FILE_NAMES["centroids"]:
             columns["geometry"] = pa.array(shapely.to_wkb(shapes, byte_order=1), pa.binary())

@@ -1,16 +1,38 @@
 """The mitoses of one image or slide, among all the candidates that the detector weighed."""
 
-from typing import Any
+import hashlib
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
+import cv2
 import numpy as np
 import pyarrow as pa
 
 from gsnhv_jax.errors import InputError
-from gsnhv_jax.results.analysed import AnalysedSlide, points_within
+from gsnhv_jax.formats.names import HOTSPOT_MM2
+from gsnhv_jax.geometry.boxes import Box
+from gsnhv_jax.results.analysed import AnalysedSlide
 from gsnhv_jax.results.detections import Detections
 
+if TYPE_CHECKING:
+    import shapely
+
+    from gsnhv_jax.results.hotspot import Hotspot
+    from gsnhv_jax.results.places import Place
+
 MITOSIS_CLASS = "Mitosis"
+RING_UM, RING_COLOUR, HOTSPOT_COLOUR = 13, (255, 215, 0), (0, 110, 255)  # Neither is the tissue's green.
 VERDICT_REACH_UM = 8.0  # As far as a detection may lie from a mitosis and still count in the benchmarks.
+
+
+def check_counting(threshold: float | None, hotspot_mm2: float | None) -> None:
+    """Refuse a threshold that is no probability, and a hot spot that has no area."""
+    if threshold is not None and not 0 <= threshold <= 1:
+        raise InputError(f"`threshold={threshold:g}` is no probability; give a number from 0 to 1")
+    if hotspot_mm2 is not None and not 0 < hotspot_mm2 < math.inf:
+        raise InputError(f"`hotspot_mm2={hotspot_mm2:g}` is no area; give mm² above 0, such as 2")
 
 
 def candidate_table(points: np.ndarray, probabilities: np.ndarray, width: int) -> pa.Table:
@@ -33,6 +55,7 @@ class Mitoses(Detections):
         threshold: The probability from which a candidate is a mitosis.
         slide: The record of the input.
         complete: False where the candidates under the threshold were not stored.
+        hotspot_mm2: The area of the hot spot in its summary and counts.
 
     Example:
         >>> from gsnhv_jax import MitosisDetector, sample_image
@@ -42,8 +65,16 @@ class Mitoses(Detections):
     """
 
     def __init__(
-        self, candidates: pa.Table, threshold: float, slide: AnalysedSlide, *, complete: bool = True
+        self,
+        candidates: pa.Table,
+        threshold: float,
+        slide: AnalysedSlide,
+        *,
+        complete: bool = True,
+        hotspot_mm2: float = HOTSPOT_MM2,
     ) -> None:
+        check_counting(threshold, hotspot_mm2)
+        self.hotspot_mm2 = float(hotspot_mm2)
         if "verdict" not in candidates.column_names:
             candidates = candidates.append_column("verdict", pa.repeat("", len(candidates)))
         verdicts, is_probable = (
@@ -82,10 +113,45 @@ class Mitoses(Detections):
             )
         return self._candidates
 
-    def above(self, threshold: float) -> "Mitoses":
-        """The same result at another threshold."""
+    @cached_property
+    def digest(self) -> str:
+        """Changes with anything that its figures or files would show."""
+        said = [self.threshold, self.hotspot_mm2, self._candidates["verdict"].to_pylist()]
+        return hashlib.sha256(repr(said).encode() + self.points.tobytes()).hexdigest()[:16]
+
+    def above(self, threshold: float | None = None, *, hotspot_mm2: float | None = None) -> "Mitoses":
+        """The same result at another threshold, or with a hot spot of another area. Verdicts still hold."""
+        check_counting(threshold, hotspot_mm2)
+        threshold = self.threshold if threshold is None else float(threshold)
         candidates = self.candidates if threshold < self.threshold else self._candidates
-        return Mitoses(candidates, threshold, self.slide, complete=self.complete)
+        mm2 = hotspot_mm2 or self.hotspot_mm2
+        return Mitoses(candidates, threshold, self.slide, complete=self.complete, hotspot_mm2=mm2)
+
+    def hotspot(self, mm2: float | None = None) -> "Hotspot | None":
+        """The circle of this area that holds the most. None without mitoses, or with less tissue."""
+        return self._whole_hotspot if mm2 is None else self.above(hotspot_mm2=mm2).hotspot()
+
+    def to_arrow(self, columns: Sequence[str] | None = None) -> pa.Table:
+        """A row for each mitosis, with all its columns, of which the last is `in_hotspot`, or those named."""
+        if columns is not None and "in_hotspot" not in columns:
+            return super().to_arrow(columns)
+        inside = np.isin(np.arange(len(self)), spot.members if (spot := self.hotspot()) else [])
+        rows = super().to_arrow().append_column("in_hotspot", pa.array(inside))
+        return rows if columns is None else rows.select(columns)
+
+    def overlay(self, box: Box | tuple[int, int, int, int] | None = None) -> np.ndarray:
+        """(H, W, 3) uint8: the image, or `box` of it, with a ring round each mitosis and the hot spot."""
+        shown = self._shown(box)
+        rgb = np.array(self.slide.read(shown), order="C")
+        axes = np.rint(np.divide(RING_UM, self.slide.mpp_xy)).astype(int).tolist()
+        centres = self.points[self.within(shown.grown(max(axes) + 4))].astype(int) - shown[:2]
+        lines = [(cv2.ellipse2Poly(centre, axes, 0, 0, 360, 6), RING_COLOUR) for centre in centres.tolist()]
+        if spot := self.hotspot():
+            lines.append((np.rint(spot.outline.exterior.coords) - shown[:2], HOTSPOT_COLOUR))
+        for points, colour in lines:
+            for ink, width in (((0, 0, 0), 4), (colour, 2)):
+                cv2.polylines(rgb, [np.asarray(points, np.int32)], True, ink, width)
+        return rgb
 
     def subjects(self, points: np.ndarray) -> np.ndarray:
         """The candidate that a verdict at each of (M, 2) points is about: the nearest within 8 µm.
@@ -94,8 +160,8 @@ class Mitoses(Detections):
         """
         from scipy.spatial import KDTree
 
-        scale = self.slide.mpp
-        places, wanted = self._places * scale, points * scale
+        places = np.column_stack([self._candidates[axis].to_numpy() for axis in "xy"]) * self.slide.mpp_xy
+        wanted = points * self.slide.mpp_xy
         distances, subjects = KDTree(places).query(wanted, distance_upper_bound=VERDICT_REACH_UM)
         free = np.flatnonzero(np.isinf(distances))
         firsts: dict[int, int] = {}
@@ -106,6 +172,8 @@ class Mitoses(Detections):
 
     def judged(self, points: np.ndarray, is_mitosis: np.ndarray) -> "Mitoses":
         """The result after verdicts at (M, 2) points. Of several on one candidate, the last holds."""
+        from gsnhv_jax.results.places import members_of
+
         count = len(self._candidates)
         verdicts, added = self._candidates["verdict"].to_pylist(), []
         for subject, index in {subject: index for index, subject in enumerate(self.subjects(points))}.items():
@@ -114,9 +182,8 @@ class Mitoses(Detections):
             elif is_mitosis[index]:
                 added.append(index)
         xy = points[added]
-        if len(xy) and self.complete and self.slide.regions:  # It may have been run again on less.
-            inside = [points_within(shape, *xy.T) for *_, shape in self.slide.regions]
-            xy = xy[np.unique(np.concatenate(inside))]
+        if len(xy) and self.complete and self.slide.drawn is not None:  # It may have been run again on less.
+            xy = xy[members_of(self.slide.drawn, xy)]
         parts = [
             candidate_table(xy, np.ones(len(xy)), self.slide.size[0]).append_column(
                 "verdict", pa.repeat("added", len(xy))
@@ -125,22 +192,36 @@ class Mitoses(Detections):
                 "verdict", pa.array(verdicts, pa.string())
             ),
         ]
-        return Mitoses(pa.concat_tables(parts), self.threshold, self.slide, complete=self.complete)
+        judged = pa.concat_tables(parts)
+        return Mitoses(
+            judged, self.threshold, self.slide, complete=self.complete, hotspot_mm2=self.hotspot_mm2
+        )
 
-    @property
-    def _places(self) -> np.ndarray:
-        return np.column_stack([self._candidates[axis].to_numpy() for axis in "xy"])
+    def summary_in(self, places: Sequence["Place"]) -> dict[str, Any]:
+        summary, verdicts = super().summary_in(places), self._candidates["verdict"].to_pylist()
+        return summary | {
+            "settings": summary.get("settings", {}) | {"threshold": self.threshold},
+            "verdicts": {word: verdicts.count(word) for word in ("accepted", "rejected", "added")},
+            "mitoses_digest": self.digest,
+        }
 
-    def summary(self) -> dict[str, Any]:
-        """Counts and densities, of the whole and of each of `slide.regions`, and the hot spot."""
+    def _figures(
+        self, members: np.ndarray, area_mm2: float, tissue_mm2: float | None, shape: "shapely.Geometry | None"
+    ) -> dict[str, Any]:
+        from gsnhv_jax.results.hotspot import hotspot_figures
+
+        spot = self.hotspot() if shape is None else self._hotspot_of(self.points[members], tissue_mm2, shape)
+        figures = super()._figures(members, area_mm2, tissue_mm2, shape)
+        return figures | hotspot_figures(spot, self.hotspot_mm2, tissue_mm2)
+
+    @cached_property
+    def _whole_hotspot(self) -> "Hotspot | None":
+        return self._hotspot_of(self.points, self.slide.tissue_mm2(), None)
+
+    def _hotspot_of(
+        self, points: np.ndarray, tissue_mm2: float | None, shape: "shapely.Geometry | None"
+    ) -> "Hotspot | None":
         from gsnhv_jax.results.hotspot import find_hotspot
 
-        summary = super().summary()
-        settings = summary.get("settings", {}) | {"threshold": self.threshold}
-        try:
-            hotspot = find_hotspot(self.slide, self.points)
-        except InputError as error:  # The counts need no tissue mask.
-            hotspot = {"hotspot_count": None, "hotspot": None, "hotspot_note": f"No hot spot: {error}."}
-        verdicts = self._candidates["verdict"].to_pylist()
-        tally = {word: verdicts.count(word) for word in ("accepted", "rejected", "added")}
-        return summary | {"settings": settings, "verdicts": tally} | hotspot
+        has_one = len(points) and (tissue_mm2 or 0) >= self.hotspot_mm2
+        return find_hotspot(self.slide, points, self.hotspot_mm2, shape) if has_one else None

@@ -1,9 +1,10 @@
 """The nuclei of one image or slide, whether they came from an array, a file or a folder of results."""
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,11 +14,21 @@ from gsnhv_jax.formats.overlay import draw_outlines, encode_image
 from gsnhv_jax.geometry.boxes import Box
 from gsnhv_jax.geometry.painting import paint, runs_inside
 from gsnhv_jax.results.analysed import AnalysedSlide
-from gsnhv_jax.results.detections import Detections
+from gsnhv_jax.results.detections import MOST_PAINTED_PIXELS, Detections
 from gsnhv_jax.results.rows import named_if_damaged
-from gsnhv_jax.results.summary import summarise
+from gsnhv_jax.results.summary import nuclei_figures
 
-_MOST_PAINTED_PIXELS = 2**30  # 4 GB of labels.
+if TYPE_CHECKING:
+    import anndata
+    import pandas
+    import shapely
+    import spatialdata
+
+    from gsnhv_jax.results.density import DensityMap
+    from gsnhv_jax.results.mitoses import Mitoses
+    from gsnhv_jax.results.places import Place
+
+_MITOSIS_REACH_UM = 4  # A point between the two halves of a dividing nucleus is in neither.
 _MOST_SHOWN_PIXELS = 4096**2
 _PAINTED_AT_ONCE = 2048  # Nuclei. Their runs then stay in the processor's cache.
 # No point of an outline is further from its centroid than half way round. The perimeter is an estimate.
@@ -34,6 +45,7 @@ class Nuclei(Detections):
         class_names: The model's C classes.
         slide: The record of the input.
         embeddings: (N, F), or the `.npy` file that may hold them.
+        mitoses: Gives those of the same input, when they are first needed.
 
     Example:
         >>> from gsnhv_jax import Segmenter, sample_image
@@ -50,9 +62,10 @@ class Nuclei(Detections):
         class_names: Sequence[str],
         slide: AnalysedSlide,
         embeddings: np.ndarray | Path | None = None,
+        mitoses: Callable[[], "Mitoses | None"] | None = None,
     ) -> None:
         super().__init__(rows, class_names, slide)
-        self._embeddings = embeddings
+        self._source, self._embeddings, self._find_mitoses = rows, embeddings, mitoses
 
     def __repr__(self) -> str:
         counts = np.bincount(self.types, minlength=len(self.class_names))
@@ -88,7 +101,7 @@ class Nuclei(Detections):
     def labels_in(self, box: Box | tuple[int, int, int, int]) -> np.ndarray:
         """The part of `labels` in `box`: left, top, right and bottom. Paints that part alone."""
         box = Box(*box)
-        if box.width * box.height > _MOST_PAINTED_PIXELS:
+        if box.width * box.height > MOST_PAINTED_PIXELS:
             raise InputError(
                 f"{self.slide.name}: {box.width} × {box.height} pixels are too many to paint at once; "
                 "ask labels_in or overlay for a smaller box"
@@ -114,17 +127,97 @@ class Nuclei(Detections):
 
     def overlay(self, box: Box | tuple[int, int, int, int] | None = None) -> np.ndarray:
         """(H, W, 3) uint8: the image, or `box` of it, with each nucleus outlined in its class's colour."""
-        shown = self.slide.bounds if box is None else Box(*box).clipped(self.slide.bounds)
-        if shown.empty:
-            raise InputError(f"{self.slide.name}: the box {box} holds none of {self.slide.bounds}")
-        around = shown.grown(1).clipped(self.slide.bounds)  # So that neighbouring boxes join without a seam.
+        shown = self._shown(box)
+        around = shown.grown(2).clipped(self.slide.bounds)  # So that neighbouring boxes join without a seam.
         labels = self.labels if box is None else self.labels_in(around)
         drawn = draw_outlines(self.slide.read(around), labels, self.types, self.class_names)
         return drawn[shown.within(around).slices]
 
-    def summary(self) -> dict[str, Any]:
-        """Counts and densities by class, of the whole and of each of `slide.regions`, as in summary.json."""
-        return summarise(self.slide, self.tables(["x", "y", "class", "area_um2"]), self.class_names)
+    def with_mitoses(self, mitoses: "Mitoses") -> "Nuclei":
+        """The same nuclei, with those under `mitoses` marked. `load_nuclei` does this where both jobs ran."""
+        if mitoses.slide.size != self.slide.size:
+            raise InputError(f"the mitoses are of {mitoses.slide} and the nuclei of {self.slide}")
+        return Nuclei(self._source, self.class_names, self.slide, self._embeddings, lambda: mitoses)
+
+    @cached_property
+    def mitoses(self) -> "Mitoses | None":
+        """Those of the same input, if they were sought."""
+        return self._find_mitoses() if self._find_mitoses else None
+
+    @cached_property
+    def mitotic(self) -> np.ndarray | None:
+        """(N,) whether each is the nucleus under a mitosis, or else the nearest within 4 µm of it."""
+        if self.mitoses is None:
+            return None
+        import shapely
+
+        points, reach = self.mitoses.points, _MITOSIS_REACH_UM / self.slide.mpp
+        boxes = (Box(x, y, x, y).grown(int(reach) + 2) for x, y in points.astype(int).tolist())
+        near = np.unique(np.concatenate([np.empty(0, int), *map(self.near, boxes)]))
+        _, hit = shapely.STRtree(self.shapes(near)).query_nearest(
+            shapely.points(points), reach, all_matches=False
+        )
+        return np.isin(np.arange(len(self)), near[hit])
+
+    def shapes(self, indices: np.ndarray) -> np.ndarray:
+        """The shapely outlines of some nuclei, in level-0 pixels; their centroids if no more was stored."""
+        import shapely
+
+        if "geometry" not in self.columns:
+            return shapely.points(self.centroids[indices])
+        return shapely.from_wkb(self.outlines(indices).to_numpy(zero_copy_only=False))
+
+    def density_map(self, cell_um: float = 20, smoothing_um: float = 50) -> "DensityMap":
+        """Each class's nuclei per mm² of tissue, on a grid over the whole slide."""
+        from gsnhv_jax.results.density import density_map
+
+        return density_map(self, cell_um, smoothing_um)
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """`to_arrow` as a data frame, indexed by id, with `mitotic` where that is known. Needs pandas."""
+        frame = super().to_pandas()
+        return frame if self.mitotic is None else frame.assign(mitotic=self.mitotic)
+
+    def to_anndata(self, regions: Any = None, *, margin: float | None = None) -> "anndata.AnnData":
+        """A row for each nucleus, for scanpy and squidpy. The arguments are those of `counts`."""
+        from gsnhv_jax.results.as_anndata import as_anndata
+
+        return as_anndata(self, regions, margin)
+
+    def to_spatialdata(
+        self, regions: Any = None, *, margin: float | None = None
+    ) -> "spatialdata.SpatialData":
+        """`to_anndata` with the outlines, the regions and the thumbnail, all in µm."""
+        from gsnhv_jax.results.as_spatialdata import as_spatialdata
+
+        return as_spatialdata(self, regions, margin)
+
+    @property
+    def has_embeddings(self) -> bool:
+        """Whether `embeddings` were kept."""
+        source = self._embeddings
+        return source.exists() if isinstance(source, Path) else source is not None
+
+    def summary_in(self, places: Sequence["Place"]) -> dict[str, Any]:
+        return super().summary_in(places) | {
+            "mitoses_digest": None if self.mitoses is None else self.mitoses.digest
+        }
+
+    def _figures(
+        self, members: np.ndarray, area_mm2: float, tissue_mm2: float | None, shape: "shapely.Geometry | None"
+    ) -> dict[str, Any]:
+        areas, stains = self._size_and_stain[:, members]
+        mitotic = None if self.mitotic is None else self.mitotic[members]
+        return super()._figures(members, area_mm2, tissue_mm2, shape) | nuclei_figures(
+            self.class_names, self.types[members], areas, stains, mitotic, tissue_mm2
+        )
+
+    @cached_property
+    def _size_and_stain(self) -> np.ndarray:
+        return np.stack([self.column("area_um2"), self.column("hematoxylin_mean")])
+
+    def _identity(self) -> list[Any]:
+        return [*super()._identity(), hashlib.sha256(self.centroids.round(2).tobytes()).hexdigest()]
 
     @cached_property
     def _reach(self) -> tuple[np.ndarray, int]:

@@ -23,6 +23,8 @@ from gsnhv_jax.tiling.tissue_area import Tissue
 if TYPE_CHECKING:
     import shapely
 
+    from gsnhv_jax.formats.regions import Region
+
 _SUMMARY_KEYS = {
     "input",
     "count",
@@ -48,7 +50,7 @@ def read_summary(path: Path) -> dict[str, Any]:
 
 def write_area(path: Path, slide: AnalysedSlide) -> None:
     """Write the masks, the map of focus, the regions and the thumbnail as one NumPy archive."""
-    regions = [[name, shape.wkb_hex] for name, shape in slide.regions]
+    regions = [[*names, shape.wkb_hex] for *names, shape in slide.regions]
     with atomic_path(path) as partial:
         np.savez_compressed(
             partial,
@@ -74,7 +76,7 @@ class StoredSlide(AnalysedSlide):
     def __init__(
         self, summary: Mapping[str, Any], area_file: Path, slide: str | Path | Slide | None = None
     ) -> None:
-        self._summary, self._area_file = summary, area_file
+        self._summary, self._area_file, self.folder = summary, area_file, area_file.parent
         self.name, self.size = summary["input"], (summary["width"], summary["height"])
         self.mpp, self.area_mm2 = summary["mpp"], summary["area_mm2"]
         self.offset = tuple(summary.get("geojson_offset", (0, 0)))
@@ -115,17 +117,40 @@ class StoredSlide(AnalysedSlide):
 
     @cached_property
     def thumbnail(self) -> np.ndarray:  # type: ignore[override]
-        bgr = cv2.imdecode(self._stored("thumbnail", "thumbnail"), cv2.IMREAD_COLOR)
-        return np.ascontiguousarray(np.asarray(bgr)[..., ::-1])
+        return self._decoded(cv2.IMREAD_COLOR)
+
+    def preview(self) -> np.ndarray:
+        """The thumbnail at a quarter of its size, which is far quicker to decode."""
+        return self._decoded(cv2.IMREAD_REDUCED_COLOR_4)
 
     @cached_property
-    def regions(self) -> list[tuple[str, "shapely.Geometry"]]:  # type: ignore[override]
+    def regions(self) -> list["Region"]:  # type: ignore[override]
         if not self._summary["regions"]:
             return []
         import shapely
 
+        from gsnhv_jax.formats.regions import Region
+
         stored = json.loads(self._stored("regions", "outlines of its regions").tobytes())
-        return [(name, shapely.from_wkb(outline)) for name, outline in stored]
+        return [Region(key, name, kind, shapely.from_wkb(outline)) for key, name, kind, outline in stored]
+
+    @property
+    def stem(self) -> str:
+        return self.folder.name
+
+    @property
+    def is_first_release(self) -> bool:
+        return "results_version" not in self._summary
+
+    def is_of_the_same_input(self, other: "StoredSlide") -> bool:
+        """Whether two jobs' records are of one picture, as far as they tell."""
+        digests = {one._summary.get("made_from", {}).get("input") for one in (self, other)} - {None}
+        return (self.size, self.scene) == (other.size, other.scene) and len(digests) < 2
+
+    def tissue_mm2(self, shape: "shapely.Geometry | None" = None) -> float | None:
+        if self.is_first_release and (shape is not None or self._summary["regions"]):
+            return None
+        return super().tissue_mm2(shape)
 
     def read(self, box: Box) -> np.ndarray:  # type: ignore[override]
         return read_box(self.opened, box)
@@ -137,7 +162,7 @@ class StoredSlide(AnalysedSlide):
 
         if self.path is None or not self.path.exists():
             cause = f"is no longer at {self.path}" if self.path else "has no recorded place"
-            raise InputError(f"{self._area_file.parent}: {self.name} {cause}; give it as `slide=`")
+            raise InputError(f"{self.folder}: {self.name} {cause}; give it as `slide=`")
         if "scene" not in self._summary:  # Release 0.1.0 took the largest.
             self.scene = int(np.argmax([scene.pixels for scene in scenes_of(self.path)]))
         slide = open_slide(self.path, self.mpp if self.aspect == 1 else None, scene=self.scene)
@@ -149,11 +174,16 @@ class StoredSlide(AnalysedSlide):
             )
         return slide
 
+    def _decoded(self, mode: int) -> np.ndarray:
+        bgr = cv2.imdecode(self._stored("thumbnail", "thumbnail"), mode)
+        return np.ascontiguousarray(np.asarray(bgr)[..., ::-1])
+
     def _stored(self, key: str, what: str) -> np.ndarray:
         if not self._area_file.exists():
-            is_old = "results_version" not in self._summary
-            cause = "release 0.1.0 stored none" if is_old else f"{self._area_file.name} is missing"
-            remedy = "run its input again" + " with `overwrite=`" * is_old
-            raise InputError(f"{self._area_file.parent} has no {what}: {cause}; {remedy}")
+            cause = (
+                "release 0.1.0 stored none" if self.is_first_release else f"{self._area_file.name} is missing"
+            )
+            remedy = "run its input again" + " with `overwrite=`" * self.is_first_release
+            raise InputError(f"{self.folder} has no {what}: {cause}; {remedy}")
         with named_if_damaged(self._area_file), self._area_file.open("rb") as file, np.load(file) as archive:
             return archive[key]

@@ -35,13 +35,13 @@ class Verdicts:
     """
 
     def __init__(self, folder: Path, found: Mitoses) -> None:
-        self.folder, self._found = folder, found
+        self.folder, self.slide, self._found = folder, found.slide, found
         self._file = PointFile(folder / MITOSES_VERDICTS, found.slide.offset)
         self.lock = self._file.lock
 
-    def applied(self) -> Mitoses:
-        """The result as the verdicts now have it. Writes nothing."""
-        rows, _ = self._read()
+    def applied(self, *, with_edits: bool = True) -> Mitoses:
+        """The result as the verdicts now have it; or without edits yet to be taken over. Writes nothing."""
+        rows = self._read()[0] if with_edits else self._stored()
         return self._found.judged(rows[:, :2], rows[:, 2] == edits.ACCEPTED)
 
     def accept(self, x: float, y: float) -> Change:
@@ -77,27 +77,30 @@ class Verdicts:
     def take_over_edits(self) -> np.ndarray:
         """Move edits into the verdicts' own file, so that they outlast the files that they were made in."""
         with self.lock:
-            rows, edited = self._read()
-            if edited:
+            rows, listings = self._read()
+            if len(rows) > len(self._stored()):
                 subjects = self._found.subjects(rows[:, :2])
                 last = len(rows) - 1 - np.unique(subjects[::-1], return_index=True)[1]
                 self._write(rows := rows[np.sort(last)])
-            for path, listing in edited.items():
+            for path, listing in listings.items():
                 edits.remember(path, listing)
         return rows
 
-    def _read(self) -> tuple[np.ndarray, dict[Path, np.ndarray]]:
-        """The listing of all verdicts, the latest last, and what each edited file now lists."""
+    def _stored(self) -> np.ndarray:
         xy, classes = self._file.read()
         said = [edits.ACCEPTED if edits.is_mitosis_class(name) else edits.REJECTED for name in classes]
-        rows, edited = np.column_stack([xy, said]), {}
+        return np.column_stack([xy, said])
+
+    def _read(self) -> tuple[np.ndarray, dict[Path, np.ndarray]]:
+        """The listing of all verdicts, the latest last, and the files' listings that are yet to be noted."""
+        rows, edited = self._stored(), {}
         # Release 0.1.0's CSV is its stored result, edits and all.
         names = (MITOSES_CSV, MITOSES_GEOJSON) if self._found.complete else ()
         paths = [path for name in names if (path := self.folder / name).exists() and path.stat().st_size]
         for path in sorted(paths, key=lambda path: path.stat().st_mtime_ns):
             before, now = edits.remembered(path), edits.read_listing(path, self._found.slide)
             changed = self._unexplained(now, rows) if before is None else edits.changes(before, now)
-            if len(changed):
+            if len(changed) or before is None:
                 rows, edited[path] = np.vstack([rows, changed]), now
         return rows, edited
 

@@ -33,7 +33,11 @@ def test_bad_files_are_named_and_the_rest_go_on(tmp_path, capsys):
         "3 of 4",
     ]
     assert [text in line for text, line in zip(expected, lines, strict=True)] == [True] * 5
-    assert {path.name for path in (tmp_path / "out").glob("[!.]*")} == {"z [good] é", "cohort.csv"}
+    assert {path.name for path in (tmp_path / "out").glob("[!.]*")} == {
+        "z [good] é",
+        "cohort.csv",
+        "cohort.html",
+    }
     written = {path.name for path in (tmp_path / "out/z [good] é").glob("[!.]*")}
     assert written == {
         "summary.json",

@@ -13,6 +13,7 @@ from PIL import Image
 from gsnhv_jax.classes import class_colours
 from gsnhv_jax.formats.geoparquet import write_geoparquet
 from gsnhv_jax.formats.names import FILE_NAMES
+from gsnhv_jax.formats.regions import Region
 from gsnhv_jax.geometry.boxes import Box
 from gsnhv_jax.jobs.nuclei_files import write_nuclei_file
 from gsnhv_jax.nuclei.measure import measure_nuclei
@@ -58,6 +59,7 @@ def squares(height, width, mpp=0.25, **details):
         **details,
     }
     slide = AnalysedSlide(size=(width, height), mpp=mpp, thumbnail=rgb, read=read, **details)
+    table = table.add_column(0, "id", pa.array(np.arange(len(table)) + 1))
     return Nuclei(table if mask.any() else table[:0], CLASSES, slide), labels
 
 
@@ -107,7 +109,7 @@ def test_the_report_is_self_contained_and_names_stay_text(tmp_path):
         200,
         300,
         name=name,
-        regions=[(region, shapely.box(0, 0, 100, 60))],
+        regions=[Region("1", region, "", shapely.box(0, 0, 100, 60))],
         provenance={"model": {"name": "<u>"}},
     )
     write(tmp_path, nuclei, ["report"])
@@ -128,6 +130,7 @@ def test_the_report_is_self_contained_and_names_stay_text(tmp_path):
 def test_writing_a_stored_result_never_holds_all_its_outlines(tmp_path):
     nuclei, _ = squares(600, 1400, mpp=1.0)
     table = nuclei.to_arrow()
+    table = table.drop_columns("id")
     write_geoparquet(tmp_path / "nuclei.parquet", [table] * 40, table.schema)
     stored, before, held = (
         Nuclei(tmp_path / "nuclei.parquet", CLASSES, nuclei.slide),

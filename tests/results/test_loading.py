@@ -64,7 +64,7 @@ def test_a_folder_keeps_its_regions_and_tissue_and_finds_its_slide_again(tmp_pat
     (summary,) = segment(tmp_path / "a.png", tmp_path, **options)
     nuclei = load_nuclei(tmp_path / "a")
     assert nuclei.summary() | {"made_from": summary["made_from"]} == summary
-    assert nuclei.slide.regions[0][1].equals(region)
+    assert nuclei.slide.regions[0].shape.equals(region)
     assert nuclei.slide.tissue.mask.mean() == pytest.approx(0.25, abs=0.05)
 
     moved = (tmp_path / "a.png").rename(tmp_path / "a/a.png")

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import shapely
 
-from gsnhv_jax.jobs.mitoses import write_mitosis_file
+from gsnhv_jax.jobs.mitosis_files import write_mitosis_file
 from gsnhv_jax.results.mitoses import Mitoses, candidate_table
 
 # 5 × 2 mm. The first three lie within a circle of 2 mm², whose radius is 1,596 px.
@@ -43,9 +43,12 @@ def test_the_files_agree(tmp_path, found):
 
     header, first, *_ = csv.reader((tmp_path / "mitoses.csv").read_text().splitlines())
     assert (header, first) == (["x", "y", "probability"], ["3000.0", "2000.0", "0.9"])
-    feature = json.loads((tmp_path / "mitoses.geojson").read_text())["features"][0]
+    feature, *others, circle = json.loads((tmp_path / "mitoses.geojson").read_text())["features"]
+    assert [other["properties"]["measurements"]["in_hotspot"] for other in others] == [1, 1, 0, 0]
+    circle = shapely.geometry.shape(circle["geometry"])
+    assert (circle.area * 0.5**2 / 1e6, circle.centroid.x) == pytest.approx((2, 4150), rel=1e-4)
     assert feature["geometry"] == {"type": "Point", "coordinates": [2900, 2000]}
-    assert feature["properties"]["measurements"] == {"probability": 0.9}
+    assert feature["properties"]["measurements"] == {"probability": 0.9, "in_hotspot": 1}
     page = (tmp_path / "mitoses.html").read_text()
     assert page.index("1. 90% at 3000, 2000") < page.index("5. 50% at 10, 3990")
     assert "<b>.svs" not in page
@@ -74,3 +77,19 @@ def test_no_mitoses_are_a_count_of_zero(tmp_path, found):
     summary = written(tmp_path, found(np.empty((0, 2))))
     assert (summary["count"], summary["hotspot_count"], summary["hotspot"]) == (0, 0, None)
     assert json.loads((tmp_path / "mitoses.geojson").read_text())["features"] == []
+
+
+def test_a_hot_spot_of_any_area_and_for_each_region(found):
+    # The first two lie 1,118 px apart, which a circle of 0.25 mm² (1,128 px across) just spans.
+    assert [found().hotspot(mm2).members.tolist() for mm2 in (0.25, 2)] == [[0, 1], [0, 1, 2]]
+    assert len(found().hotspot(0.24).members) == 1
+    table = found().counts({"right": shapely.box(3500, 0, 10_000, 4000), "speck": shapely.box(0, 0, 9, 9)})
+    np.testing.assert_array_equal(table["hotspot_count"], [3, 2, np.nan])
+    assert found().to_pandas()["in_hotspot"].tolist() == [True, True, True, False, False]
+
+
+def test_the_overlay_rings_each_mitosis(found):
+    rgb = found().overlay((2900, 1900, 3100, 2100))
+    y, x = np.nonzero((rgb == (255, 215, 0)).all(axis=2))
+    assert rgb.shape == (200, 200, 3) and len(x) > 150
+    np.testing.assert_allclose(np.hypot(x - 100, y - 100), 26, atol=2.5)

@@ -6,7 +6,7 @@ import pytest
 import shapely
 
 from gsnhv_jax.errors import InputError
-from gsnhv_jax.jobs.mitoses import write_mitosis_file
+from gsnhv_jax.jobs.mitosis_files import write_mitosis_file
 from gsnhv_jax.results.mitoses import Mitoses, candidate_table
 from gsnhv_jax.results.verdicts import Verdicts
 
