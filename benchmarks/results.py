@@ -1,4 +1,4 @@
-"""Time and memory of measuring nuclei, writing results and loading them, on a labelled set's outlines.
+"""Time and memory of measuring nuclei, and writing, loading and counting them, on a labelled set's outlines.
 
     python benchmarks/results.py DATA/consep --nuclei 2000000
 
@@ -17,10 +17,12 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import shapely
 from jsonargparse import auto_cli
 
 from gsnhv_jax.atomic import write_json
 from gsnhv_jax.data.datasets import load_dataset
+from gsnhv_jax.formats.geojson import annotation
 from gsnhv_jax.formats.geoparquet import write_geoparquet
 from gsnhv_jax.formats.names import FILE_NAMES, NUCLEI_FILES, Format
 from gsnhv_jax.geometry.wkb import Rings, encode_rings, outer_rings
@@ -28,6 +30,7 @@ from gsnhv_jax.jobs.nuclei_files import write_nuclei_file
 from gsnhv_jax.nuclei.measure import measure_nuclei
 from gsnhv_jax.results.analysed import AnalysedSlide
 from gsnhv_jax.results.nuclei import Nuclei
+from gsnhv_jax.results.stored import write_area
 from gsnhv_jax.tiling.tissue_area import Tissue
 
 FORMATS: tuple[Format, ...] = ("geojson", "geojson.gz", "centroids", "json", "report")
@@ -44,6 +47,14 @@ for turn in ("first", "next"):
     start, corner = time.process_time(), nuclei.slide.size[0] // (2 if turn == "first" else 4)
     nuclei.labels_in((corner, corner, corner + 2048, corner + 2048))
     print(f"labels of the {turn} box of 2048 x 2048: {time.process_time() - start:.2f} s")
+"""
+COUNT_IN_REGIONS = """
+import pathlib, sys, time
+from gsnhv_jax.cli.main import main
+folder = sys.argv[1]
+main(["count", folder, "--roi", f"{folder}/regions.geojson", "--margin=100", f"--out={folder}/table.csv"])
+peak = int(pathlib.Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1000
+print(f"gsnhv count, 101 regions with margins: {time.process_time():.2f} s in all, peak {peak:.0f} MB")
 """
 
 
@@ -119,7 +130,22 @@ def main(data: Path, nuclei: int = 100_000, formats: Sequence[Format] = FORMATS)
                 f"peak {peak_mb():.0f} MB"
             )
         write_json(folder / NUCLEI_FILES.summary, summary)
-        subprocess.run([sys.executable, "-c", LOAD_AND_COUNT, folder], check=True)
+        write_area(folder / NUCLEI_FILES.area, record)
+        write_regions(folder / "regions.geojson", record.size[0])
+        for script in (LOAD_AND_COUNT, COUNT_IN_REGIONS):
+            subprocess.run([sys.executable, "-c", script, folder], check=True)
+
+
+def write_regions(path: Path, side: int) -> None:
+    """A tumour over half of the slide, with a wavy outline of 5,000 corners and a hole; and 100 discs."""
+    angles = np.linspace(0, 2 * np.pi, 5000, endpoint=False)
+    radii = side * (0.4 + 0.03 * np.sin(23 * angles))
+    outline = shapely.Polygon(side / 2 + radii[:, None] * np.column_stack([np.cos(angles), np.sin(angles)]))
+    drawn = [("Tumor", outline - shapely.Point(side / 2, side / 2).buffer(side / 20))]
+    drawn += [
+        ("Core", shapely.Point(np.add(at, 0.5) * side / 10).buffer(side / 30)) for at in np.ndindex(10, 10)
+    ]
+    write_json(path, [annotation(shapely.geometry.mapping(shape), name, None) for name, shape in drawn])
 
 
 def peak_mb() -> float:

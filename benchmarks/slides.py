@@ -42,6 +42,17 @@ def die(stage, done, total):
         os.kill(os.getpid(), signal.SIGKILL)
 gsnhv_jax.segment(sys.argv[1], sys.argv[3], progress=die)
 """
+NOTEBOOK = """
+import sys, gsnhv_jax
+image, *tuned = sys.argv[1:]
+if tuned:
+    gsnhv_jax.tune_process()
+if image.endswith(".zarr"):
+    import dask.array
+    image = dask.array.from_zarr(image)
+nuclei = gsnhv_jax.Segmenter.load()(image, mpp=0.25)
+print(nuclei, nuclei.counts().shape, nuclei.overlay((0, 0, 2048, 2048)).shape, file=sys.stderr)
+"""
 
 
 def mosaic(tissue: Path, name: str) -> np.ndarray:
@@ -70,7 +81,11 @@ def run(command: list[str], *arguments: str | Path, status: int = 0) -> dict[str
     child.returncode = os.waitstatus_to_exitcode(ended)
     if child.returncode != status:
         raise SystemExit(f"{arguments} ended with {child.returncode}")
-    return {"seconds": round(time.perf_counter() - start, 2), "peak_mb": round(usage.ru_maxrss / 1024)}
+    return {
+        "seconds": round(time.perf_counter() - start, 2),
+        "cpu_seconds": round(usage.ru_utime + usage.ru_stime, 2),
+        "peak_mb": round(usage.ru_maxrss / 1024),
+    }
 
 
 def digests(folder: Path) -> dict[str, str]:
@@ -92,6 +107,15 @@ def measure(work: Path, out: Path) -> Iterator[tuple[str, dict]]:
     run([sys.executable, "-c", KILLED], *arguments, status=-signal.SIGKILL)
     figures = run(COMMAND, *arguments)
     yield "256 Mpx, killed at 70%", figures | {"same": digests(out / "resumed/256") == digests(out / "256")}
+
+
+def measure_notebook(work: Path, out: Path, name: str) -> Iterator[tuple[str, dict]]:
+    """`Segmenter` on a path and on a Dask array, each in a new process, beside the command."""
+    run(COMMAND, work / f"{name}.svs", "--out", out / "warm-up-notebook", "--formats", "parquet")
+    yield f"{name} Mpx, command", run(COMMAND, work / f"{name}.svs", "--out", out / "notebook")
+    for suffix, *tuned in ((".svs",), (".svs", "tuned"), (".zarr", "tuned")):
+        figures = run([sys.executable, "-c", NOTEBOOK], work / f"{name}{suffix}", *tuned)
+        yield f"{name} Mpx, Segmenter on {suffix}{' after tune_process()' * len(tuned)}", figures
 
 
 def timed(function: Callable, *arguments: object) -> dict[str, float]:
@@ -123,18 +147,30 @@ def main() -> None:
     parser.add_argument("tissue", type=Path)
     parser.add_argument("work", type=Path)
     parser.add_argument("--generate", action="store_true", help="only write the slides")
+    parser.add_argument(
+        "--notebook", choices=SLIDES, help="only compare Segmenter with the command on this one"
+    )
     options = parser.parse_args()
     if options.generate:
         options.work.mkdir(parents=True, exist_ok=True)
-        for name in SLIDES:
-            write_slide(options.work / f"{name}.svs", mosaic(options.tissue, name))
+        for name in [options.notebook] if options.notebook else SLIDES:
+            write_slide(options.work / f"{name}.svs", rgb := mosaic(options.tissue, name))
+            if options.notebook:
+                import zarr
+
+                zarr.create_array(
+                    options.work / f"{name}.zarr", data=rgb, chunks=(1024, 1024, 3), overwrite=True
+                )
         cv2.imwrite(str(options.work / "image.png"), mosaic(options.tissue, "25")[:PATCH, :PATCH, ::-1])
         return
-    if not (options.work / "image.png").exists():
+    needed = [f"{options.notebook}.zarr"] if options.notebook else [f"{name}.svs" for name in SLIDES]
+    if not all((options.work / name).exists() for name in ("image.png", *needed)):
         # In a process of its own, since a child's peak memory starts from that of its parent.
         run([sys.executable, *sys.argv], "--generate")
     with tempfile.TemporaryDirectory(dir=options.work) as out:
         cases = chain(measure(options.work, Path(out)), measure_warm(options.tissue, options.work, Path(out)))
+        if options.notebook:
+            cases = measure_notebook(options.work, Path(out), options.notebook)
         for case, figures in cases:
             print(json.dumps({"case": case, **figures}, ensure_ascii=False), flush=True)
 

@@ -13,7 +13,9 @@ from gsnhv_jax.classes import UNCLASSIFIED, class_colours
 def draw_outlines(
     rgb: np.ndarray, labels: np.ndarray, types: np.ndarray | None = None, class_names: Sequence[str] = ()
 ) -> np.ndarray:
-    """A copy of (H, W, 3) `rgb` with the border pixels of each nucleus in its class's colour.
+    """A copy of (H, W, 3) `rgb` with the outer two pixels of each nucleus in its class's colour.
+
+    A line of one pixel is lost on pink.
 
     Args:
         rgb: The tissue.
@@ -28,6 +30,7 @@ def draw_outlines(
         differs = labels[inner] != labels[outer]
         border[inner] |= differs
         border[outer] |= differs
+    border = cv2.dilate(border.view(np.uint8), cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))).view(bool)
     drawn = np.flatnonzero(border & (labels > 0))
     colours = np.vstack([class_colours(class_names), UNCLASSIFIED])
     overlay = np.array(rgb, order="C")

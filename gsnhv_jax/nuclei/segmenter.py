@@ -62,7 +62,7 @@ class Segmenter:
             image: H&E of any size. An (H, W, 3 or 4) array of 8 to 16 bits, or of floats from 0 to 1; a path;
                 an open slide; or a Dask or Zarr array, which is read tile by tile. A list of these, or an
                 (N, H, W, 3 or 4) batch, gives a list.
-            mpp: Its µm per pixel, if it states none. 0.25 is about 40x, and 0.5 about 20x.
+            mpp: Its µm per pixel, in place of any that it states. 0.25 is about 40x, and 0.5 about 20x.
             roi: Where to look, in place of all the tissue: an annotation file, a mask, or shapely shapes in
                 level-0 pixels. For several paths, a folder with a file for each.
             tile: The side of the kept part of each tile, in the model's pixels. Smaller needs less memory.
@@ -78,13 +78,16 @@ class Segmenter:
     ) -> tuple[dict[str, Any], Callable[[AnalysedSlide], Nuclei]]:
         network = self.network
         scan = TiledSegmentation(network, slide, area, tile=tile, tta=tta, embed=embeddings)
-        tiles = list(ordered_map(scan.measure, scan.pieces()))
-        rows = pa.concat_tables([nuclei_schema(network.class_names).empty_table(), *(t.rows for t in tiles)])
-        embedded = [part.embeddings for part in tiles if part.embeddings is not None]
-        if embeddings and not embedded and network.feature_count:
-            embedded = [np.empty((0, network.feature_count), np.float32)]
+        # One growing buffer: joining the tiles' embeddings at the end would hold them twice.
+        tables, embedded = [nuclei_schema(network.class_names).empty_table()], bytearray()
+        for rows, features in ordered_map(scan.measure, scan.pieces()):
+            tables.append(rows)
+            embedded += b"" if features is None else features.astype(np.float32, copy=False).tobytes()
+        rows = pa.concat_tables(tables)
         rows = rows.add_column(0, "id", pa.array(np.arange(1, len(rows) + 1)))
-        joined = np.concatenate(embedded) if embedded else None
+        joined = None
+        if embeddings and network.feature_count:
+            joined = np.frombuffer(embedded, np.float32).reshape(len(rows), network.feature_count)
         return {"tile": scan.grid.tile, "tta": tta}, partial(
             Nuclei, rows, network.class_names, embeddings=joined
         )

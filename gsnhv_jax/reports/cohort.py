@@ -52,11 +52,11 @@ _BY_CLASS = {
     "median_area_um2": ("Nuclear size", "median area, µm²"),
 }
 _BY_PLACE = {
-    "density_per_mm2": ("Nuclei", "per mm² of tissue"),
+    "density_per_mm2": ("All nuclei", "per mm² of tissue"),
     "inflammatory_per_mm2": ("Inflammatory cells", "per mm² of tissue"),
-    "inflammatory_per_100_epithelial": ("Inflammatory cells", "per 100 epithelial cells"),
+    "inflammatory_per_100_epithelial": ("Inflammatory to epithelial", "per 100 epithelial cells"),
     "mitoses_per_mm2": ("Mitoses", "per mm² of tissue"),
-    "hotspot_count": ("Mitoses", "in the hot spot"),
+    "hotspot_count": ("Hot spot", "mitoses in it"),
 }
 
 Flags = Mapping[str, Mapping[str, str]]  # By slide and column, what is unusual.
@@ -144,7 +144,12 @@ def write_cohort_report(path: Path, rows: Sequence[Row], records: Mapping[str, A
                 for title, note, plots, width in (
                     ("Checks", f"{dot_note} Ringed ones are unusual.", checks, 270),
                     ("By class", "Ringed slides are unusual in one of the checks.", by_class, 360),
-                    ("By region", "Regions go by their class.", by_place, 360),
+                    (
+                        "By region",
+                        "Regions go by their class, and those without one are only in the table.",
+                        by_place,
+                        360,
+                    ),
                 )
             ),
         ],

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from PIL import Image
-from skimage.segmentation import find_boundaries
+from scipy.ndimage import binary_erosion
 
 from gsnhv_jax.classes import UNCLASSIFIED, class_colours
 from gsnhv_jax.formats.overlay import draw_outlines, write_png
@@ -15,7 +15,9 @@ def test_borders_take_their_class_colour_and_all_else_is_untouched():
     rgb = np.full((8, 16, 3), 7, np.uint8)
     expected = rgb.copy()
     for nucleus, colour in enumerate([*class_colours(CLASSES)[::-1], UNCLASSIFIED], 1):
-        expected[find_boundaries(labels, mode="inner") & (labels == nucleus)] = colour
+        expected[(labels == nucleus) & ~binary_erosion(labels == nucleus, iterations=2, border_value=1)] = (
+            colour
+        )
     np.testing.assert_array_equal(draw_outlines(rgb, labels, np.array([1, 0, -1]), CLASSES), expected)
     assert tuple(draw_outlines(rgb, labels)[1, 1]) == UNCLASSIFIED
     assert (rgb == 7).all()
