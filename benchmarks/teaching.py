@@ -87,7 +87,7 @@ def true_nuclei(segment: Segmenter, path: Path) -> tuple[np.ndarray, ...]:
     xy, types = truth["inst_centroid"] + 0.5, truth["inst_type"].ravel().astype(int)
     found = segment(np.asarray(Image.open(path).convert("RGB")), MPP)
     embeddings = np.vstack([found.embeddings, np.full_like(found.embeddings[:1], np.nan)])
-    clicked = NucleusFinder(found.centroids, found.outlines, MPP).at(xy)
+    clicked = NucleusFinder.of(found).at(xy)
     paired = KDTree(found.centroids).query(xy, distance_upper_bound=PAIRING_RADIUS_UM / MPP)[1]
     return xy, np.array(CONSEP_CLASSES)[types - 1], embeddings[clicked], embeddings[paired]
 

@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import jax
@@ -40,6 +41,17 @@ def analysed():
         return AnalysedSlide(size=size, mpp=mpp, mask=mask, tissue=tissue, **plain | details)
 
     return make
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """The system's Chromium. Playwright runs an event loop, which must end before other modules' tests."""
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("install Chromium, and put it on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
 
 
 def weights_folder(name):

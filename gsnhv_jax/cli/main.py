@@ -14,6 +14,7 @@ COMMANDS = {
     "demo": "segment the bundled sample and write an overlay",
     "segment": "outline and classify the nuclei in images, slides or folders",
     "mitoses": "find and count the mitoses in images, slides or folders",
+    "view": "look at results, review mitoses and teach classes, in the browser",
     "teach": "give a model your own classes, from a few clicks",
     "count": "count stored results by slide and region, into one table",
     "train": "train or fine-tune a model",

@@ -14,10 +14,9 @@ from gsnhv_jax.errors import InputError
 from gsnhv_jax.formats.names import HOTSPOT_MM2, MITOSES_FILES, MITOSES_VERDICTS
 from gsnhv_jax.jobs.cohort import Outcome
 from gsnhv_jax.jobs.driver import SlideJob, absolute_if_file
-from gsnhv_jax.jobs.journal import Journal, TileJournal
+from gsnhv_jax.jobs.journal import TileJournal
 from gsnhv_jax.jobs.mitosis_files import write_mitosis_file
 from gsnhv_jax.jobs.output_folder import OutputFolder
-from gsnhv_jax.jobs.stamp import set_aside
 from gsnhv_jax.progress import Progress
 from gsnhv_jax.results.analysed import AnalysedSlide
 from gsnhv_jax.results.loading import open_verdicts
@@ -105,13 +104,6 @@ class MitosesJob(SlideJob["MitosisDetector", Mitoses]):
         with suppress(InputError):  # No results yet, or files that the job will set aside or complain of.
             open_verdicts(folder.path).take_over_edits()
 
-    def _start(self, folder: OutputFolder) -> Journal:
-        if folder.was_of_another_input and (verdicts := folder.path / MITOSES_VERDICTS).exists():
-            folder.notes.append(
-                f"{verdicts} is of another picture, and is kept as {set_aside(verdicts).name}"
-            )
-        return folder.start()
-
     def wanted(self, slide: Slide) -> tuple[list[str], list[str]]:
         return [self.FILES.table], list(self.FILES.others)
 
@@ -121,7 +113,8 @@ class MitosesJob(SlideJob["MitosisDetector", Mitoses]):
         from gsnhv_jax.mitosis.detector import TiledDetection
 
         scan = TiledDetection(self.loaded, slide, area)
-        journal = TileJournal(self._start(folder), slide)  # A record of x, y, probability rows for each tile.
+        folder.set_aside_if_foreign(MITOSES_VERDICTS)
+        journal = TileJournal(folder.start(), slide)  # A record of x, y, probability rows for each tile.
         with closing(scan.candidates(len(journal))) as tiles:
             for candidates in tiles:
                 journal.append(np.column_stack(candidates).astype("<f8").tobytes())

@@ -16,6 +16,7 @@ from gsnhv_jax.formats.names import (
     MOST_IN_ONE_GEOJSON,
     NUCLEI_FILES,
     SLIDE_LABELS,
+    TEACHING_CLICKS,
     Format,
 )
 from gsnhv_jax.jobs.cohort import Outcome
@@ -139,12 +140,17 @@ class SegmentJob(SlideJob["NucleiNetwork", Nuclei]):
         self, slide: Slide, area: AnalysedArea, folder: OutputFolder, progress: Progress | None
     ) -> dict[str, Any]:
         from gsnhv_jax.jobs.nuclei_journal import NucleiJournal
+        from gsnhv_jax.jobs.relabelling import relabel
         from gsnhv_jax.nuclei.scan import TiledSegmentation
 
         network, missing = self.loaded, folder.missing(self.wanted(slide)[0])
         scan = TiledSegmentation(
             network, slide, area, tile=self.tile, tta=self.tta, embed=_EMBEDDINGS in missing
         )
+        settings = self.options() | {"tile": scan.grid.tile}
+        if not self.tta and relabel(folder, network, slide):  # Embeddings are of one view, not of eight.
+            return settings
+        folder.set_aside_if_foreign(TEACHING_CLICKS)
         found = NucleiJournal(TileJournal(folder.start(), slide))
         found.complete(scan, progress)
         if self.FILES.table in missing:
@@ -154,7 +160,7 @@ class SegmentJob(SlideJob["NucleiNetwork", Nuclei]):
             count = check_same_nuclei(folder.path / self.FILES.table, found.tables())
             with folder.writing(_EMBEDDINGS) as path:
                 write_embeddings(path, found.embeddings(), (count, network.feature_count or 0))
-        return self.options() | {"tile": scan.grid.tile}
+        return settings
 
     def result(self, folder: Path, slide: AnalysedSlide) -> Nuclei:
         return Nuclei(folder / self.FILES.table, self.loaded.class_names, slide, folder / _EMBEDDINGS)

@@ -35,7 +35,6 @@ class OutputFolder:
 
     Attributes:
         notes: Lines on the files that were kept or made again.
-        was_of_another_input: What it holds came from another picture.
     """
 
     def __init__(
@@ -57,8 +56,8 @@ class OutputFolder:
         for name in files.in_folder:  # What a kill left of files that were being written.
             for partial in path.glob(f".partial-*-{glob.escape(name)}"):
                 partial.unlink()
-        self._is_stale = bool(changed)
-        self.was_of_another_input = any(
+        self._changed, self._is_stale = changed, bool(changed)
+        self._was_of_another_input = any(
             key in changed and key in self._old.settings for key in ("input", "scene")
         )
         self._in_the_way = ours if changed else [file for file in ours if self._needs_rebuilding(file)]
@@ -68,6 +67,21 @@ class OutputFolder:
         return [
             name for name in names if self.path / name in self._in_the_way or not (self.path / name).exists()
         ]
+
+    def differs_only_in(self, setting: str, names: Sequence[str]) -> bool:
+        """Whether the folder holds `names`, unedited, from settings that differ in this one alone."""
+        paths = [self.path / name for name in names]
+        return self._changed == [setting] and all(p.exists() and self._old.is_as_written(p) for p in paths)
+
+    def keep(self, name: str) -> None:
+        """Before `start`, take over an unedited file that the new settings would give again."""
+        self._in_the_way.remove(self.path / name)
+        self._stamp.written[name] = self._old.written[name]
+
+    def set_aside_if_foreign(self, name: str) -> None:
+        """Rename a file of a person's marks, if they were made on another picture."""
+        if self._was_of_another_input and (path := self.path / name).exists():
+            self.notes.append(f"{path} is of another picture, and is kept as {set_aside(path).name}")
 
     def start(self) -> Journal:
         """Call once the input has proved readable: only now do results that were to be replaced go."""

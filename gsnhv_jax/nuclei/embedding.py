@@ -22,7 +22,8 @@ from gsnhv_jax.threads import ordered_map
 
 # From a point to the centre of the nucleus that it means. With its halo this still fits the smallest window.
 _REACH_UM = 12.0
-_MOST_REMEMBERED = 200_000  # Embeddings, which then take about 250 MB.
+_OUTWARDS = np.array([-1, -1, 1, 1])
+_MOST_REMEMBERED = 100_000  # Embeddings, which then take about 120 MB.
 
 
 class _Surroundings:
@@ -30,9 +31,20 @@ class _Surroundings:
 
     def __init__(self, shapes: np.ndarray, reach: float) -> None:
         self._tree, self._reach = shapely.STRtree(shapes), reach
+        self._bounds = (shapely.total_bounds(shapes) + _OUTWARDS * reach).tolist() if len(shapes) else [0] * 4
 
     def trim(self, box: Box, scale: float | tuple[float, float]) -> Box:
-        scales, outwards = np.resize(scale, 4), np.array([-1, -1, 1, 1]) * self._reach
+        across, down = scale if isinstance(scale, tuple) else (scale, scale)
+        left, top, right, bottom = self._bounds
+        # A slide has tens of thousands of tiles, and a click in the viewer asks about them all.
+        if not (
+            box.left < right / across
+            and left / across < box.right
+            and box.top < bottom / down
+            and top / down < box.bottom
+        ):
+            return Box(0, 0, 0, 0)
+        scales, outwards = np.array([across, down] * 2), _OUTWARDS * self._reach
         around = shapely.box(*(box * scales + outwards))
         near = self._tree.geometries[self._tree.query(around, "intersects")]
         if not len(near):
@@ -94,19 +106,29 @@ class Embeddings:
 
     def of(self, rows: np.ndarray) -> np.ndarray:
         """(len(rows), F) float32. NaN where the network, unlike the result's own, finds no nucleus."""
-        if self.stored is not None:
-            return np.asarray(self.stored[rows])
+        if self.stored is not None or all(row in self._known for row in rows.tolist()):
+            return self.at_hand(rows)
         with self._lock:
             if len(self._known) > _MOST_REMEMBERED:
-                self._known.clear()
+                self._known = {}
             if missing := [row for row in rows.tolist() if row not in self._known]:
                 xy = self._nuclei.centroids[missing]
                 slide = self._nuclei.slide.opened  # type: ignore[attr-defined]
                 finder, _, found = segment_around(self._network, slide, shapely.points(xy))
                 found = np.vstack([found, np.full((1, found.shape[1]), np.nan, np.float32)])
                 self._known.update(zip(missing, found[finder.at(xy)], strict=True))
-            known = [self._known[row] for row in rows.tolist()]
-        return np.array(known, np.float32).reshape(len(rows), self._network.feature_count or 0)
+            return self.at_hand(rows)
+
+    def at_hand(self, rows: np.ndarray) -> np.ndarray:
+        """`of` without running the network, so also NaN for those that it has yet to see."""
+        if isinstance(
+            self.stored, np.memmap
+        ):  # Mapped afresh, or all that was ever read would stay in memory.
+            return np.load(str(self.stored.filename), mmap_mode="r")[rows]
+        if self.stored is not None:
+            return self.stored[rows]
+        unknown = np.full(self._network.feature_count or 0, np.nan, np.float32)
+        return np.array([self._known.get(row, unknown) for row in rows.tolist()]).reshape(-1, len(unknown))
 
 
 def _made_by(nuclei: Nuclei) -> str:

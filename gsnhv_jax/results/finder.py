@@ -3,11 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import shapely
 from scipy.spatial import KDTree
+
+from gsnhv_jax.results.nuclei import Nuclei
 
 MISS_UM = 3.0
 """How far outside its outline a point still means a nucleus."""
@@ -27,6 +30,10 @@ class NucleusFinder:
     centroids: np.ndarray
     outlines: Callable[[np.ndarray], pa.Array]
     mpp: float
+
+    @classmethod
+    def of(cls, nuclei: Nuclei) -> Self:
+        return cls(nuclei.centroids, nuclei.outlines, nuclei.slide.mpp)
 
     def at(self, xy: np.ndarray) -> np.ndarray:
         """For (M, 2) points, the row of the nucleus that holds each, else of the nearest, else -1."""

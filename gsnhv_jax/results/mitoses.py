@@ -113,6 +113,11 @@ class Mitoses(Detections):
             )
         return self._candidates
 
+    @property
+    def stored_candidates(self) -> pa.Table:
+        """`candidates` as far as they were stored."""
+        return self._candidates
+
     @cached_property
     def digest(self) -> str:
         """Changes with anything that its figures or files would show."""

@@ -113,7 +113,7 @@ def teach(
     network = starting_network(model, next(iter(results), None))
     parts = [_from_pixels(network, source, path, mpp, progress) for source, path in sources.items()]
     parts += [
-        from_results(nuclei, Embeddings(nuclei, network), folder / TEACHING_CLICKS)
+        from_results(nuclei, NucleusFinder.of(nuclei), Embeddings(nuclei, network), folder / TEACHING_CLICKS)
         for folder, nuclei in zip(folders, results, strict=True)
     ]
     unlabelled = Counter({"inputs with no labels beside them": len(labels) - len(sources)})
@@ -130,9 +130,8 @@ def check_model_path(out: str | Path, *, overwrite: bool) -> Path:
     return out
 
 
-def from_results(nuclei: Nuclei, embeddings: Embeddings, labels: Path) -> Labelled:
+def from_results(nuclei: Nuclei, finder: NucleusFinder, embeddings: Embeddings, labels: Path) -> Labelled:
     """What the file `labels` says of a stored result."""
-    finder = NucleusFinder(nuclei.centroids, nuclei.outlines, nuclei.slide.mpp)
     classes = np.array(nuclei.class_names, object)[nuclei.types]
     rows, classes, left_out = Lesson(labels, nuclei.slide.offset).examples(finder, classes)  # type: ignore[arg-type]
     found = embeddings.of(rows)
@@ -142,12 +141,17 @@ def from_results(nuclei: Nuclei, embeddings: Embeddings, labels: Path) -> Labell
 
 
 def save_taught(
-    network: NucleiNetwork, parts: Sequence[Labelled], out: Path, left_out: Counter[str] | None = None
+    network: NucleiNetwork,
+    parts: Sequence[Labelled],
+    out: Path,
+    left_out: Counter[str] | None = None,
+    order: Sequence[str] = (),
 ) -> Taught:
-    """Fit a head to `parts`, measure it, and write `network` with it."""
+    """Fit a head to `parts`, measure it, and write `network` with it. The classes of `order` come first."""
     left_out = sum((part.left_out for part in parts), +Counter(left_out))
     classes = np.concatenate([part.classes for part in parts])
-    names = distinct_classes(classes)
+    ranks = {name.casefold(): rank for rank, name in enumerate(order)}
+    names = sorted(distinct_classes(classes), key=lambda name: ranks.get(name.casefold(), len(ranks)))
     if not 2 <= len(names) <= MOST_CLASSES:
         found = f"only {names[0]}" if len(names) == 1 else f"{len(names)} classes"
         causes = "".join(f"; left out {count} {why}" for why, count in left_out.items())

@@ -93,6 +93,19 @@ def test_results_teach_the_same_with_and_without_stored_embeddings(labelled, fou
     np.testing.assert_allclose(*heads, atol=0.02)
 
 
+def test_stored_embeddings_are_relabelled_without_the_network(labelled, tmp_path, monkeypatch):
+    model = teach(labelled, tmp_path / "m.safetensors", mpp=MPP).path
+    expected = Segmenter.load(model)(RGB, MPP)
+    segment(labelled, tmp_path / "out", mpp=MPP, formats=["embeddings"])
+    monkeypatch.delattr(NucleiNetwork, "_run")
+    (summary,) = segment(labelled, tmp_path / "out", model=model, mpp=MPP, formats=[], overwrite=True)
+    nuclei = load_nuclei(tmp_path / "out/a")
+    assert summary["model"]["name"] == "m.safetensors" and nuclei.class_names == expected.class_names
+    np.testing.assert_allclose(nuclei.probabilities, expected.probabilities, atol=1e-4)
+    np.testing.assert_array_equal(nuclei.labels, expected.labels)
+    np.testing.assert_allclose(nuclei.embeddings, expected.embeddings, atol=1e-4)
+
+
 @pytest.mark.parametrize(("shared", "classes"), [(True, ()), (False, ("a", "b", "c"))])
 def test_any_architecture_takes_a_head(shared, classes):
     shape = Architecture(8, widths=(8,) * 4, blocks=(1,) * 4, dense_blocks=(1, 1), shared_decoder=shared)

@@ -1,0 +1,186 @@
+"""Time and memory of `gsnhv view` on a slide with a million nuclei, in Chromium. Needs Linux.
+
+    python benchmarks/viewer.py
+
+The slide repeats 512 × 512 pixels of the bundled sample at 40x, as a JPEG pyramid, and its nuclei and their
+embeddings are those that the default model finds there. The files take about 2.5 GB.
+"""
+
+import itertools
+import math
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pyarrow as pa
+import tifffile
+from jsonargparse import auto_cli
+from playwright.sync_api import Page, sync_playwright
+
+import gsnhv_jax
+from gsnhv_jax.atomic import write_json
+from gsnhv_jax.formats.geoparquet import write_geoparquet
+from gsnhv_jax.formats.names import FILE_NAMES, NUCLEI_FILES, TEACHING_CLICKS
+from gsnhv_jax.formats.overlay import encode_image
+from gsnhv_jax.geometry.wkb import Rings, encode_rings, outer_rings
+from gsnhv_jax.jobs.nuclei_files import write_embeddings
+from gsnhv_jax.results.analysed import AnalysedSlide
+from gsnhv_jax.results.nuclei import Nuclei
+from gsnhv_jax.results.stored import write_area
+from gsnhv_jax.tiling.tissue_area import Tissue
+
+SIDE, MPP = 512, 0.25
+# Whether all is drawn: there is one layer of nuclei, and no tile or picture is on its way.
+IS_DRAWN = """() => document.querySelectorAll('.nuclei').length == 1
+    && document.querySelector('.nuclei img, .density') && document.querySelector('.tissue img')
+    && !document.querySelector('.leaflet-tile:not(.leaflet-tile-loaded)')
+    && [...document.images].every((image) => image.complete)"""
+GO = "async ([x, y, zoom]) => void (await import('./map.js')).map.setView([y, x], zoom, { animate: false })"
+
+
+def main(nuclei: int = 1_000_000, folder: Path | None = None, views: int = 5) -> None:
+    """Print the time to each view in a window of 1600 × 1000, the server's share of it, and its memory.
+
+    Args:
+        nuclei: At least this many are on the slide.
+        folder: Keeps the slide and its results for the next run.
+        views: How many places to jump to at each zoom.
+    """
+    with tempfile.TemporaryDirectory() as temporary, sync_playwright() as playwright:
+        results = (folder or Path(temporary)) / "slide"
+        if not results.exists():
+            make_slide(results, nuclei)
+        (results / TEACHING_CLICKS).unlink(missing_ok=True)
+        found = gsnhv_jax.load_nuclei(results)
+        print(f"{len(found):,} nuclei on {found.slide}")
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu"])
+        page = browser.new_page(viewport={"width": 1600, "height": 1000})
+        command = [Path(sys.executable).with_name("gsnhv"), "view", results, "--no-browser"]
+        with subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+        ) as server:
+            try:
+                measure(page, server, found, views)
+            finally:
+                server.terminate()
+
+
+def measure(page: Page, server: subprocess.Popen, found: Nuclei, views: int) -> None:
+    def timed(what: str, *actions: Callable[[], object]) -> None:
+        times = []
+        for action in actions:
+            start, used = time.perf_counter(), cpu_seconds(server.pid)
+            action()
+            page.wait_for_function(IS_DRAWN, polling=10)
+            times.append((time.perf_counter() - start, cpu_seconds(server.pid) - used))
+        (wall, cpu), slowest = np.median(times, axis=0), np.max(times, axis=0)[0]
+        peak = int(Path(f"/proc/{server.pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1000
+        print(
+            f"{what:>28}: {wall:.2f} s (slowest {slowest:.2f}), server's CPU {cpu:.2f} s, peak {peak:.0f} MB"
+        )
+
+    timed("first view, from the command", lambda: page.goto(server.stdout.readline()))
+    rng = np.random.default_rng(0)
+
+    def somewhere(zoom: int) -> Callable[[], object]:
+        return lambda: page.evaluate(GO, [*rng.uniform(0.15, 0.85, 2) * found.slide.size, zoom])
+
+    for zoom, shown in ((-4, "density"), (-3, "dots"), (-2, "dots"), (-1, "outlines"), (0, "outlines")):
+        timed(f"{40 * 2**zoom:g}x, {shown}", *[somewhere(zoom)] * views)
+
+    page.get_by_role("tab", name="Teach").click()
+    for name in ("one", "two"):
+        page.get_by_label("Name a class").fill(name)
+        page.keyboard.press("Enter")
+        page.get_by_role("radio", name=name).wait_for()
+    rows, clicks = rng.choice(len(found), 4 * views + 2, replace=False).tolist(), itertools.count(1)
+
+    def click() -> None:
+        page.mouse.click(960, 500)
+        total = (
+            "[...document.querySelectorAll('#taught-classes small')].reduce((n, e) => n + +e.innerText, 0)"
+        )
+        page.wait_for_function(f"() => {total} == {next(clicks)}", polling=10)
+
+    for turn, zoom in enumerate((0, 0, -1, -2)):
+        page.evaluate(GO, [*found.centroids[rows[turn]], zoom])
+        page.get_by_role("radio").nth(turn % 2).check()
+        page.wait_for_function(IS_DRAWN)
+        timed(f"a click at {40 * 2**zoom:g}x, recoloured", click)
+    timed("5x, taught", *[somewhere(-3)] * views)
+
+
+def cpu_seconds(pid: int) -> float:
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
+def make_slide(results: Path, count: int) -> None:
+    """Write the pyramid beside `results`, and in it what `segment` would."""
+    rgb = cv2.resize(gsnhv_jax.sample_image()[:256, :256], (SIDE, SIDE), interpolation=cv2.INTER_CUBIC)
+    gsnhv_jax.tune_process()
+    found = gsnhv_jax.Segmenter.load()(rgb, MPP)
+    across = math.ceil(math.sqrt(count / len(found)))
+    results.mkdir(parents=True)
+    path, size = results.with_suffix(".tif").absolute(), (across * SIDE,) * 2
+    with tifffile.TiffWriter(path, bigtiff=True) as tiff:
+        for factor in (1, 4, 16, 64):
+            tile = np.tile(
+                cv2.resize(rgb, (SIDE // factor,) * 2, interpolation=cv2.INTER_AREA), (factor, factor, 1)
+            )
+            tiles = itertools.repeat(encode_image(tile, ".jpg"), math.ceil(across / factor) ** 2)
+            tiff.write(
+                tiles,
+                shape=(size[0] // factor, size[0] // factor, 3),
+                dtype=np.uint8,
+                tile=(SIDE, SIDE),
+                compression="jpeg",
+                subfiletype=int(factor > 1),
+                resolution=(1e4 / MPP / factor,) * 2,
+                resolutionunit="centimeter",
+                metadata=None,
+            )
+
+    table = found.to_arrow().drop_columns("id")
+    points, offsets = outer_rings(table["geometry"].combine_chunks())
+
+    def tables() -> Iterator[pa.Table]:
+        for y, x in itertools.product(range(0, size[0], SIDE), repeat=2):
+            moved = {"x": found.centroids[:, 0] + x, "y": found.centroids[:, 1] + y}
+            moved["geometry"] = encode_rings(Rings(points + np.array([x, y]), offsets))
+            yield pa.table({name: moved.get(name, table[name]) for name in table.column_names})
+
+    write_geoparquet(results / NUCLEI_FILES.table, tables(), table.schema)
+    shape = (across**2 * len(found), found.embeddings.shape[1])
+    write_embeddings(results / FILE_NAMES["embeddings"], [found.embeddings.tobytes()] * across**2, shape)
+    whole = np.ones((size[0] // 32,) * 2, bool)
+    thumbnail = np.tile(cv2.resize(rgb, (8, 8), interpolation=cv2.INTER_AREA), (across, across, 1))
+    area_mm2, tissue = (size[0] * MPP / 1000) ** 2, Tissue(whole, 32, size, MPP)
+    record = AnalysedSlide(
+        path.name,
+        size,
+        MPP,
+        area_mm2,
+        thumbnail,
+        found.slide.read,
+        whole,
+        tissue,
+        provenance=found.slide.provenance,
+        path=path,
+    )
+    write_area(results / NUCLEI_FILES.area, record)
+    write_json(
+        results / NUCLEI_FILES.summary,
+        Nuclei(results / NUCLEI_FILES.table, found.class_names, record).summary(),
+    )
+
+
+if __name__ == "__main__":
+    auto_cli(main)
