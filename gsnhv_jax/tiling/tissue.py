@@ -63,11 +63,6 @@ class AnalysedArea:
         self._searched = cv2.dilate(self.mask.view(np.uint8), disc(_MARGIN_UM / cell_um))
 
     @property
-    def regions(self) -> list[tuple[str, Any]]:
-        """The label and shape of each of `drawn`."""
-        return [(region.label, region.shape) for region in self.drawn]
-
-    @property
     def tissue(self) -> Tissue:
         """That of the whole slide, on the grid of `mask`, whether or not regions were drawn."""
         slide = self._slide

@@ -53,7 +53,7 @@ def test_regions_replace_the_tissue_and_move_by_the_slide_s_offset(tmp_path):
     ring = shapely.box(0, 0, 400, 400).difference(shapely.box(100, 100, 300, 300))
     roi = write_regions(tmp_path / "roi.geojson", ring=ring, overhang=shapely.box(800, 0, 1200, 100))
     coverage = AnalysedArea(slide, roi)
-    assert [(name, shape.bounds) for name, shape in coverage.regions] == [
+    assert [(region.label, region.shape.bounds) for region in coverage.drawn] == [
         ("ring", (100, 0, 500, 400)),
         ("overhang", (900, 0, 1000, 100)),
     ]
