@@ -1,4 +1,5 @@
 import re
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -8,17 +9,15 @@ import tifffile
 
 import gsnhv_jax
 
-REASON = "run in an environment with the dependency group scverse, as .ci/run does"
-pytestmark = pytest.mark.filterwarnings("ignore")  # Those of scverse's packages are theirs to change.
+pytestmark = [
+    # Not importorskip, which would also skip an installation that is broken.
+    pytest.mark.skipif(not find_spec("squidpy"), reason="needs the dependency group scverse; see .ci/run"),
+    pytest.mark.filterwarnings("ignore"),  # Those of scverse's packages are theirs to change.
+]
 
 
 @pytest.fixture(scope="module")
-def spatialdata():
-    return pytest.importorskip("spatialdata", reason=REASON)
-
-
-@pytest.fixture(scope="module")
-def slide(spatialdata, tmp_path_factory):
+def slide(tmp_path_factory):
     path = tmp_path_factory.mktemp("slide") / "slide.svs"
     description = "Aperio Image Library\n|MPP = 0.5"
     tifffile.imwrite(path, gsnhv_jax.sample_image(), tile=(256, 256), description=description, metadata=None)
@@ -31,7 +30,6 @@ def nuclei(slide):
 
 
 def test_the_documented_example_counts_the_neighbours_within_30_um(slide, nuclei, monkeypatch):
-    pytest.importorskip("squidpy", reason=REASON)
     page = (Path(__file__).parents[2] / "docs/studies.md").read_text(encoding="utf-8")
     (example,) = re.findall(r"```python\n(import squidpy.*?)```", page, re.DOTALL)
     monkeypatch.chdir(slide.parent)
@@ -61,7 +59,9 @@ def test_anndata_comes_back_from_its_file_with_regions_and_embeddings(nuclei, tm
     assert zones.to_dict() == table.dropna(subset="zone").set_index("zone")["count"].to_dict()
 
 
-def test_spatialdata_comes_back_from_its_store_in_micrometres(spatialdata, nuclei, tmp_path):
+def test_spatialdata_comes_back_from_its_store_in_micrometres(nuclei, tmp_path):
+    import spatialdata
+
     nuclei.to_spatialdata(shapely.box(0, 0, 200, 100)).write(tmp_path / "slide.zarr")
     data = spatialdata.read_zarr(tmp_path / "slide.zarr")
     outlines = data["nuclei"].loc[data["table"].obs["id"]]
