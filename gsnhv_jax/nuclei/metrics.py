@@ -10,15 +10,14 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 from scipy.optimize import linear_sum_assignment
-from scipy.sparse.csgraph import connected_components, min_weight_full_bipartite_matching
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from gsnhv_jax.classes import UNKNOWN_TYPE
 from gsnhv_jax.errors import InputError
 from gsnhv_jax.formats.labels import compact_ids
+from gsnhv_jax.geometry.matching import best_matching
 
 __all__ = ["segmentation_scores"]
 
@@ -28,7 +27,6 @@ NO_PARTNER = -2
 # The published pairing needs every true-to-predicted distance. Past this many (5,000 nuclei a side) it
 # would take minutes and gigabytes, so only centroids within the radius are candidates.
 MAX_DENSE_DISTANCES = 25_000_000
-_ENTRIES_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
@@ -202,7 +200,7 @@ def _segmentation_scores(table: _Overlaps) -> dict[str, float]:
     return {
         "dice": float(2 * table.shared.sum() / (table.true_area.sum() + table.predicted_area.sum())),
         "aji": _aggregated_jaccard(table, best),
-        "aji_plus": _aggregated_jaccard(table, _best_matching(table.true, table.predicted, table.iou)),
+        "aji_plus": _aggregated_jaccard(table, best_matching(table.true, table.predicted, table.iou)),
         "dq": dq,
         "sq": sq,
         "pq": dq * sq,
@@ -214,46 +212,6 @@ def _aggregated_jaccard(table: _Overlaps, chosen: np.ndarray) -> float:
     uses = np.bincount(table.predicted[chosen], minlength=len(table.predicted_area))
     shared = table.shared[chosen].sum()
     return float(shared / (table.true_area.sum() + table.predicted_area @ np.maximum(uses, 1) - shared))
-
-
-def _best_matching(rows: np.ndarray, columns: np.ndarray, gains: np.ndarray) -> np.ndarray:
-    """Indices of the entries, no two in one row or column, whose positive gains have the largest sum."""
-    # The solver's time grows with the square of its input, so it gets a few whole clusters at a time.
-    # An entry that gains more than its two best rivals together is sure, and dropping those parts clusters.
-    sure = gains > _best_rival(rows, gains) + _best_rival(columns, gains)
-    undecided = np.flatnonzero(~np.isin(rows, rows[sure]) & ~np.isin(columns, columns[sure]))
-    nodes = rows.max() + columns.max() + 2
-    edges = rows[undecided], rows.max() + 1 + columns[undecided]
-    graph = sparse.coo_matrix((gains[undecided], edges), shape=(nodes, nodes))
-    clusters = connected_components(graph, directed=False)[1][rows]
-    order = undecided[np.argsort(clusters[undecided], kind="stable")]
-    starts = np.unique(np.searchsorted(clusters[order], clusters[order[::_ENTRIES_AT_ONCE]]))
-    parts = np.split(order, starts)[1:]
-    solved = [part[_solve_matching(rows[part], columns[part], gains[part])] for part in parts]
-    return np.concatenate([np.flatnonzero(sure), *solved])
-
-
-def _best_rival(groups: np.ndarray, gains: np.ndarray) -> np.ndarray:
-    """For each entry, the largest gain of the others in its group, or 0."""
-    order = np.lexsort((-gains, groups))
-    leaders = order[np.unique(groups[order], return_index=True)[1]]
-    first, second = np.zeros((2, groups.max() + 1))
-    first[groups[leaders]] = gains[leaders]
-    np.maximum.at(second, np.delete(groups, leaders), np.delete(gains, leaders))
-    rivals = first[groups]
-    rivals[leaders] = second[groups[leaders]]
-    return rivals
-
-
-def _solve_matching(rows: np.ndarray, columns: np.ndarray, gains: np.ndarray) -> np.ndarray:
-    rows, columns = (np.unique(side, return_inverse=True)[1] for side in (rows, columns))
-    height, width = rows.max() + 1, columns.max() + 1
-    # The solver matches every row, so each gets a spare column of its own that gains nothing.
-    spare = np.arange(height)
-    weights = np.r_[gains, np.zeros(height)] + 1
-    graph = sparse.csr_matrix((weights, (np.r_[rows, spare], np.r_[columns, width + spare])))
-    partner = min_weight_full_bipartite_matching(graph, maximize=True)[1]
-    return np.flatnonzero(partner[rows] == columns)
 
 
 def centroids_of(labels: np.ndarray) -> np.ndarray:
@@ -276,5 +234,5 @@ def _pair_centroids(true: np.ndarray, predicted: np.ndarray, radius: float) -> t
 def pair_nearby(true: np.ndarray, predicted: np.ndarray, radius: float) -> tuple[np.ndarray, np.ndarray]:
     """Indices of the best pairs of (N, 2) and (M, 2) points, among those at most `radius` apart."""
     near = KDTree(true).sparse_distance_matrix(KDTree(predicted), radius, output_type="ndarray")
-    chosen = near[_best_matching(near["i"], near["j"], 2 - near["v"] / radius)] if len(near) else near
+    chosen = near[best_matching(near["i"], near["j"], 2 - near["v"] / radius)]
     return chosen["i"], chosen["j"]

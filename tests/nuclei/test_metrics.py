@@ -103,14 +103,3 @@ def test_nuclei_mostly_outside_the_annotated_pixels_are_not_scored():
 def test_labels_of_two_sizes_are_refused():
     with pytest.raises(InputError, match=r"\(1, 2\) and \(1, 3\)"):
         segmentation_scores(row("1."), row("1.."))
-
-
-@pytest.mark.parametrize("seed", range(8))
-def test_matching_cluster_by_cluster_gains_as_much_as_the_hungarian_method(monkeypatch, seed):
-    monkeypatch.setattr(metrics, "_ENTRIES_AT_ONCE", 5)
-    rng = np.random.default_rng(seed)
-    table = rng.integers(1, 6, (60, 50)) * (rng.random((60, 50)) < 0.01 * (1 + seed))
-    rows, columns = np.nonzero(table)
-    chosen = metrics._best_matching(rows, columns, table[rows, columns].astype(float))
-    assert len(set(rows[chosen])) == len(set(columns[chosen])) == len(chosen)
-    assert table[rows, columns][chosen].sum() == table[linear_sum_assignment(table, maximize=True)].sum()
