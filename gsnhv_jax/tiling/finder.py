@@ -22,18 +22,18 @@ _MOST_SAMPLES = 100_000
 def find_glass(rgb: np.ndarray) -> np.ndarray | None:
     """The (3,) colour of the glass: even, and in each colour as bright as anything. None if there is none."""
     low, high = cv2.erode(rgb, _FLAT), cv2.dilate(rgb, _FLAT)
-    spread = _largest(high - low)
+    spread = largest(high - low)
     # In a faded picture tissue is even too, so glass must be more so.
-    even = (spread <= np.clip(spread.max() / 20, 1, 5)) & (_largest(low) > _BLACK)
+    even = (spread <= np.clip(spread.max() / 20, 1, 5)) & (largest(low) > _BLACK)
     # Scanners fill what they skipped with pure white, which then hides the glass that the tissue lies on.
-    white = even & (_smallest(low) == 255)
+    white = even & (smallest(low) == 255)
     beside_white = cv2.dilate(white.view(np.uint8), disc(5)) > 0
     glass = _brightest_even(rgb, even & ~beside_white, ~beside_white)
     if not white.any():
         return glass
     if glass is not None:
         like_glass = even & cv2.inRange(rgb, glass - 4, glass + 4).astype(bool)
-        shore = ~even & (_smallest(rgb) < glass.min() - 20)
+        shore = ~even & (smallest(rgb) < glass.min() - 20)
         if (shore & (cv2.dilate(like_glass.view(np.uint8), disc(5)) > 0)).sum() > (
             shore & beside_white
         ).sum():
@@ -48,7 +48,7 @@ def find_tissue(rgb: np.ndarray, mpp: float, glass: np.ndarray | None) -> np.nda
     is made grey. The thresholds are fixed: one fitted to the slide, as Otsu's is, loses pale tissue that
     lies beside dark.
     """
-    scanned = _largest(rgb) > min(_BLACK, int(rgb.max()) // 8)
+    scanned = largest(rgb) > min(_BLACK, int(rgb.max()) // 8)
     as_stored = _greenlessness(rgb)
     if glass is not None:
         rgb = cv2.transform(rgb, np.diag(_GLASS_LEVEL / glass))
@@ -58,7 +58,7 @@ def find_tissue(rgb: np.ndarray, mpp: float, glass: np.ndarray | None) -> np.nda
     pigmented = (green < 180) & (cv2.absdiff(red, blue) > 20)  # Brown, or the blue of hematoxylin alone.
     tissue = (stain > _CLEAR_STAIN) | ((np.maximum(stain, as_stored) > _FAINT_STAIN) & textured) | pigmented
     if glass is None:  # So whatever has detail is tissue, however dim or tinted the light.
-        tissue |= _largest(cv2.morphologyEx(rgb, cv2.MORPH_GRADIENT, _FLAT)) > _LEAST_TEXTURE
+        tissue |= largest(cv2.morphologyEx(rgb, cv2.MORPH_GRADIENT, _FLAT)) > _LEAST_TEXTURE
     clean = scanned & ~_ink(rgb, mpp, has_glass=glass is not None)
     closed = cv2.morphologyEx(
         (tissue & clean).view(np.uint8), cv2.MORPH_CLOSE, disc(_LARGEST_GAP_UM / mpp / 2)
@@ -92,7 +92,7 @@ def _brightest_even(rgb: np.ndarray, even: np.ndarray, among: np.ndarray) -> np.
 
 def _ink(rgb: np.ndarray, mpp: float, has_glass: bool) -> np.ndarray:
     """Broad strokes of a pen, with their rims."""
-    spread = _largest(cv2.morphologyEx(rgb, cv2.MORPH_GRADIENT, _FLAT))
+    spread = largest(cv2.morphologyEx(rgb, cv2.MORPH_GRADIENT, _FLAT))
     bands = [slice(top, top + _BAND_ROWS) for top in range(0, len(rgb), _BAND_ROWS)]
     inky = np.concatenate([_inky(rgb[band], spread[band], has_glass) for band in bands]).view(np.uint8)
     strokes = cv2.morphologyEx(inky, cv2.MORPH_OPEN, disc(_NARROWEST_STROKE_UM / mpp / 2), borderValue=0)
@@ -138,9 +138,11 @@ def _sample(rgb: np.ndarray, where: np.ndarray) -> np.ndarray:
     return rgb.reshape(-1, 3)[::step][where.ravel()[::step]]
 
 
-def _largest(rgb: np.ndarray) -> np.ndarray:
+def largest(rgb: np.ndarray) -> np.ndarray:
+    """Of each pixel's three colours. NumPy's `max` over so short an axis is many times slower."""
     return np.maximum(np.maximum(rgb[..., 0], rgb[..., 1]), rgb[..., 2])
 
 
-def _smallest(rgb: np.ndarray) -> np.ndarray:
+def smallest(rgb: np.ndarray) -> np.ndarray:
+    """Of each pixel's three colours."""
     return np.minimum(np.minimum(rgb[..., 0], rgb[..., 1]), rgb[..., 2])

@@ -6,12 +6,16 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from gsnhv_jax.slides.base import Slide
+from gsnhv_jax.slides.base import ArraySlide, Slide
 from gsnhv_jax.tiling.samples import read_samples, spread_samples
 
 _MPP, _SAMPLE_UM = 0.5, 64.0
 _COARSEST_MPP = 1.1  # Larger pixels blur as much as a lens that is out of focus.
-_FEWEST_SAMPLES, _MOST_SAMPLES, _SAMPLED_SHARE = 256, 2048, 1 / 16
+_MOST_SAMPLES, _SAMPLED_SHARE = 2048, 1 / 16
+_FEWEST_OF_IMAGE, _FEWEST_OF_SLIDE = (
+    256,
+    80,
+)  # A slide's samples must be decoded, which is most of their cost.
 _LEAST_CONTRAST = 0.003  # Of the brightness. With less there is nothing to be sharp.
 _NOISE_IN_FINE_BAND = 0.25
 # The least sharpness in focus, by µm per pixel. It is about that left by a Gaussian blur of 1 µm.
@@ -35,7 +39,8 @@ class Focus(NamedTuple):
 def measure_focus(slide: Slide, mask: np.ndarray, cell: float) -> Focus:
     """Over the tissue in `mask`, whose cells are `cell` level-0 pixels a side."""
     all_samples = np.count_nonzero(mask) * (cell * slide.mpp / _SAMPLE_UM) ** 2
-    count = int(np.clip(all_samples * _SAMPLED_SHARE, _FEWEST_SAMPLES, _MOST_SAMPLES))
+    fewest = _FEWEST_OF_IMAGE if isinstance(slide, ArraySlide) else _FEWEST_OF_SLIDE
+    count = int(np.clip(all_samples * _SAMPLED_SHARE, fewest, _MOST_SAMPLES))
     tissue, side, centres = spread_samples(mask, cell, _SAMPLE_UM / slide.mpp, count)
     blurred = np.full(tissue.shape, np.nan, np.float32)
     if max(slide.mpp_xy) <= _COARSEST_MPP:

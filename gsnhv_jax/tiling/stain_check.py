@@ -8,12 +8,14 @@ import numpy as np
 from gsnhv_jax.errors import InputError
 from gsnhv_jax.slides.base import Slide
 from gsnhv_jax.slides.stains import optical_density
+from gsnhv_jax.tiling.finder import largest, smallest
 from gsnhv_jax.tiling.samples import read_samples, spread_samples
 
 _MPP, _SAMPLES, _SAMPLE_UM = 1.0, 16, 128.0
-_FEWEST_SPOTS = 30
+_FEWEST_SPOTS = 25
 _MOST_PIXELS = 50_000
 _BLACK = 12  # Fill, and pixels too dark to have a hue.
+_SUM = np.ones((1, 3))
 
 
 def check_stain(
@@ -41,7 +43,7 @@ def check_stain(
 
 def _not_brightfield(pixels: np.ndarray) -> str | None:
     red, green, blue = pixels.T.astype(np.float32)
-    low, high = pixels.min(axis=1), pixels.max(axis=1)
+    low, high = smallest(pixels), largest(pixels)
     mid_tones = green[(green > 20) & (green < 200)]
     if (high - low).max() <= 1 and mid_tones.size > 0.01 * green.size and mid_tones.std() > 10:
         return "it is greyscale, so the stains can't be told apart"
@@ -58,7 +60,7 @@ def _not_brightfield(pixels: np.ndarray) -> str | None:
 def _other_stain(samples: Sequence[np.ndarray], glass: np.ndarray | None) -> str | None:
     """Both of H&E's stains absorb green most. Where there is no glass, the light may be white or tinted."""
     pixels = _some(np.concatenate([rgb.reshape(-1, 3) for rgb in samples]))
-    if not len(pixels := pixels[pixels.max(axis=1) > _BLACK]):
+    if not len(pixels := pixels[largest(pixels) > _BLACK]):
         return None
     brightest = np.quantile(pixels, 0.99, axis=0)
     whites = [brightest, np.full(3, brightest.max())] if glass is None else [glass]
@@ -75,7 +77,7 @@ def _other_stain(samples: Sequence[np.ndarray], glass: np.ndarray | None) -> str
 def _hue_shares(pixels: np.ndarray, white: np.ndarray) -> list[float]:
     """Of the stained pixels: those that are brown, blue, pink, of either of H&E's stains, and of neither."""
     density = np.log((white + 4) / (pixels + 4.0))
-    red, green, blue = density[density.max(axis=1) > 0.25].T
+    red, green, blue = density[largest(density) > 0.25].T
     if len(red) < 200:
         return [0] * 5
     brown = (blue > 1.08 * green) & (green > 1.08 * red) & (red > 0.35 * blue) & (blue > 0.6)
@@ -96,14 +98,21 @@ def _swapped(samples: Sequence[np.ndarray]) -> str | None:
     hue, gain, bluer, red, green, blue = np.average(
         [hues, gains, gains > 0, *spots.T], axis=1, weights=weights
     )
-    # Spots that are merely purple, as in a lymphoma, must be redder than their surroundings more surely.
+    total, spread = red + green + blue, np.sqrt(np.average((gains - gain) ** 2, weights=weights))
+    # Real nuclei can be a little redder than bluish surroundings, and more so where they are blue themselves,
+    # few, or so faint that rounding tints them.
+    allowed = (
+        0.06 + 0.5 * max(hue, -0.07) + (0.08 + 1.5 * spread) / np.sqrt(count) + 0.15 * max(0.3 - total, 0)
+    )
+    much_redder = gain < -allowed and 0.38 < green / total < 0.56
+    # A small difference counts if nearly all spots show it. Purple ones, as in a lymphoma, need more.
     if hue < -0.06:
-        are_redder = gain < -0.015 and bluer < min(0.33, 0.5 - 1.7 / np.sqrt(count))
+        mostly_redder = gain < -0.015 and bluer < min(0.33, 0.5 - 1.7 / np.sqrt(count))
     else:
-        are_redder = hue < 0.05 and gain < -0.045 and bluer < 0.3 - 1.2 / np.sqrt(count)
-    # Blood cells, and nuclei that took only eosin, let red light pass. Melanin absorbs every colour.
-    are_nuclei = red > max(0.055, 0.15 * (red + green + blue)) and green > 0.41 * (red + green + blue)
-    if are_redder and are_nuclei:
+        mostly_redder = hue < 0.05 and gain < -0.045 and bluer < 0.3 - 1.2 / np.sqrt(count)
+    mostly_redder &= len(spots) >= 30 and red > 0.055 and green > 0.41 * total  # Melanin absorbs all colours.
+    # Blood cells, and nuclei that took only eosin, let red light pass.
+    if (much_redder or mostly_redder) and red > 0.15 * total:
         return "its nuclei are red on blue, as when red and blue are swapped (OpenCV reads BGR, not RGB)"
     return None
 
@@ -112,12 +121,12 @@ def _spots(rgb: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For round dark spots: (N, 3) density above their surroundings, (N, 3) of those, and (N,) weights."""
     density = optical_density(np.maximum(rgb, 8))
     near, far = (cv2.GaussianBlur(density, (0, 0), sigma) for sigma in (1.5, 5))
-    total = cv2.GaussianBlur(density.sum(axis=2), (0, 0), 2)
+    total = cv2.GaussianBlur(cv2.transform(density, _SUM), (0, 0), 2)
     xx, yy, xy = (cv2.Sobel(total, -1, dx, dy) for dx, dy in ((2, 0), (0, 2), (1, 1)))
     roundness = -(xx + yy) / 2 - np.hypot((xx - yy) / 2, xy)  # The lesser curvature, which fibres lack.
-    scanned = cv2.erode((rgb.max(axis=2) > _BLACK).view(np.uint8), np.ones((11, 11), np.uint8)) > 0
+    scanned = cv2.erode((largest(rgb) > _BLACK).view(np.uint8), np.ones((11, 11), np.uint8)) > 0
     peaks = (roundness == cv2.dilate(roundness, np.ones((5, 5), np.uint8))) & (roundness > 0) & scanned
-    peaks &= (near - far).sum(axis=2) > 0.06
+    peaks &= cv2.transform(near - far, _SUM) > 0.06
     white = np.quantile(near[scanned], 0.01, axis=0) if scanned.any() else 0
     spots = near[peaks] - far[peaks]
     return spots, far[peaks] - white - 0.3 * spots, roundness[peaks] ** 2

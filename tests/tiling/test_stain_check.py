@@ -15,6 +15,8 @@ GREY = cv2.cvtColor(RGB, cv2.COLOR_RGB2GRAY)
 GLOW = np.where(GREY < 80, 255 - GREY, 5).astype(np.uint8)
 NOT_HE = {
     "swapped": (RGB[..., ::-1].copy(), "BGR"),
+    "swapped and faded": (from_optical_density(optical_density(RGB[..., ::-1].copy()) / 5), "BGR"),
+    "a swapped tile": (RGB[:128, :128, ::-1].copy(), "BGR"),
     "DAB": (data.immunohistochemistry(), "DAB"),
     "grey": (np.dstack([GREY] * 3), "greyscale"),
     "DAPI": (np.dstack([GLOW // 20, GLOW // 8, GLOW]), "fluorescence"),
@@ -68,6 +70,7 @@ def test_real_ki67_is_refused(real_data):
     ("files", "copies"),
     [
         pytest.param("ocelot/train/TCGA-BP-4995/kidney_053.webp", 1, id="blood"),
+        pytest.param("ocelot/train/TCGA-A3-3328/kidney_008.webp", 1, id="little blood"),
         pytest.param("mitosis_crops/train/MIDOGpp_288/1[0-2]?.webp", 1, id="lymphoma"),
         pytest.param("mitosis_crops/train/MIDOGpp_522/*.webp", 8, id="melanin"),
     ],
