@@ -23,7 +23,7 @@ from gsnhv_jax.results.detections import Detections
 from gsnhv_jax.results.stored import StoredSlide, read_summary, write_area
 from gsnhv_jax.slides.base import Slide, check_mpp
 from gsnhv_jax.slides.inputs import Source
-from gsnhv_jax.slides.open import open_slide, stated_mpp
+from gsnhv_jax.slides.open import any_lacks_scale, open_slide
 from gsnhv_jax.tiling.region_files import find_region_file
 from gsnhv_jax.tiling.tissue import AnalysedArea
 
@@ -114,7 +114,7 @@ class SlideJob(ABC, Generic[Model, Result]):
             raise InputError(f"{table.path} was not written by gsnhv; move it, or choose another `out=`")
 
         mixed = self.mpp is not None and len(sources) > 1
-        job = replace(self, mpp_fills_in=mixed and not all(stated_mpp(s.path, s.scene) for s in sources))
+        job = replace(self, mpp_fills_in=mixed and any_lacks_scale((s.path, s.scene) for s in sources))
 
         @cache
         def tell_terms(terms: str | None) -> None:

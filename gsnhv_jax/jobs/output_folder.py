@@ -2,7 +2,6 @@
 
 import glob
 import json
-import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +11,7 @@ import filelock
 import numpy as np
 
 from gsnhv_jax.errors import InputError
+from gsnhv_jax.formats.endings import is_cut_short
 from gsnhv_jax.formats.names import JobFiles
 from gsnhv_jax.jobs.journal import Journal
 from gsnhv_jax.jobs.stamp import Stamp, input_stats, set_aside
@@ -152,7 +152,10 @@ class OutputFolder:
                 np.load(file, mmap_mode="r")
         except (ValueError, EOFError):
             return False
-        return zipfile.is_zipfile(file) if file.suffix == ".npz" else file.stat().st_size > 0
+        # Only a file that has shrunk is looked into, so a folder of large results is still skipped at once.
+        size, written = file.stat().st_size, self._old.written.get(file.name)
+        may_be_cut = not size or file.suffix == ".npz" or (written is not None and size < written[0])
+        return not (may_be_cut and is_cut_short(file))
 
 
 def job_lock(folder: Path, files: JobFiles) -> filelock.BaseFileLock:

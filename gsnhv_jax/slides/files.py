@@ -9,7 +9,7 @@ from typing import Literal
 from gsnhv_jax.errors import InputError
 
 IMAGE_SUFFIXES = frozenset(
-    {".bmp", ".j2k", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
+    {".bmp", ".j2k", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".png", ".tga", ".tif", ".tiff", ".webp"}
 )
 UNREADABLE = {
     ".vsi": "an Olympus VSI slide, of which this file is only the preview",
@@ -17,7 +17,9 @@ UNREADABLE = {
     ".i2syntax": "a Philips iSyntax slide",
     ".kfb": "a KFBIO slide",
     ".sdpc": "an SDPC slide",
-    ".mdsx": "a Motic slide",
+    **dict.fromkeys((".mds", ".mdsx"), "a Motic slide"),
+    ".tmap": "a UNIC slide",
+    ".dzi": "the index of a Deep Zoom pyramid",
     ".nd2": "a Nikon ND2 file",
     ".lif": "a Leica LIF file",
     ".zvi": "a Zeiss ZVI file",
@@ -26,12 +28,13 @@ UNREADABLE = {
     **dict.fromkeys((".heic", ".heif"), "a HEIF photo"),
     **dict.fromkeys((".arw", ".cr2", ".cr3", ".dng", ".nef"), "a camera's raw file"),
     ".jxl": "a JPEG XL image",
+    ".jxr": "a JPEG XR image",
 }
 """What such files are. They are listed so that a folder's are named, and not passed over."""
 
 SLIDE_SUFFIXES = frozenset(
     {".avs", ".bif", ".btf", ".czi", ".dcm", ".mrxs", ".ndpi", ".qptiff", ".scn", ".svs", ".svslide", ".tf8"}
-    | {".vms", ".vmu", *UNREADABLE}
+    | {".vms", ".vmu", ".zarr", *UNREADABLE}
 )
 
 ContentKind = Literal["tiff", "dicom", "image"]

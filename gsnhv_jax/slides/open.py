@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -127,9 +127,21 @@ def scenes_of(path: Path) -> list[Scene]:
     return [Scene()]
 
 
+def any_lacks_scale(inputs: Iterable[tuple[Path, int | None]]) -> bool:
+    """Whether any of these files' scenes states no scale. A given one then fills in, and overrides none.
+
+    A file that can't be read has no say: it fails in its turn, and must not change the others' results.
+    """
+    for path, scene in inputs:
+        with suppress(InputError):
+            if stated_mpp(path, scene) is None:
+                return True
+    return False
+
+
 def stated_mpp(path: Path, scene: int | None = None) -> float | None:
-    """The file's own µm per pixel, without decoding it. None if it states none, or can't be read."""
-    with suppress(InputError), decoding(path):
+    """The file's own µm per pixel, without decoding it. None if it states none."""
+    with decoding(path):
         reader = _reader_of(path)
         if reader == "image":
             return believable_mpp(_dpi_as_pixel_size(path))
@@ -140,7 +152,6 @@ def stated_mpp(path: Path, scene: int | None = None) -> float | None:
                 return believable_mpp(found.pixel_size)
         with open_slide(path, MAX_MPP, scene=scene) as slide:
             return slide.stated_mpp
-    return None
 
 
 def _reader_of(path: Path) -> Literal["image", "tiff", "zarr", "scanner"]:

@@ -133,3 +133,17 @@ def test_a_model_s_terms_are_said_once_and_recorded(capsys):
     )
     assert capsys.readouterr().err.count(terms) == 1
     assert json.loads(Path("out/b/summary.json").read_text())["model"]["terms"] == terms
+
+
+def test_files_that_were_cut_short_are_made_again():
+    write_tiff("in/scan.tif")
+    segment("in/scan.tif", "out")
+    files = [
+        Path("out/scan", name) for name in ("nuclei.geojson", "labels.tif", "overlay.png", "report.html")
+    ]
+    whole = [file.read_bytes() for file in files]
+    for file, content in zip(files, whole, strict=True):
+        file.write_bytes(content[: len(content) // 2])
+    segment("in/scan.tif", "out")
+    assert [file.read_bytes() for file in files[:3]] == whole[:3]
+    assert files[3].read_text().rstrip().endswith("</html>")

@@ -9,7 +9,7 @@ from PIL import Image
 from gsnhv_jax import InputError, sample_image
 from gsnhv_jax.slides.base import ArraySlide
 from gsnhv_jax.slides.inputs import find_sources
-from gsnhv_jax.slides.open import as_slide, open_labelled, open_slide, stated_mpp
+from gsnhv_jax.slides.open import any_lacks_scale, as_slide, open_labelled, open_slide, stated_mpp
 from gsnhv_jax.threads import ordered_map
 
 RGB = sample_image()[:299, :499].copy()
@@ -253,3 +253,11 @@ def test_a_label_photo_of_the_scan_s_shape_is_not_one_of_its_levels(tmp_path):
         writer.write(np.full((100, 100, 3), 255, np.uint8), metadata={"Name": "label"})
     with open_slide(tmp_path / "a.ome.tif", 0.25) as slide:
         assert [level.downsample for level in slide.levels] == [1, 2]
+
+
+def test_a_file_that_cannot_be_read_has_no_say_in_whether_a_scale_fills_in(tmp_path):
+    write_ome(tmp_path / "scan.tif")
+    (tmp_path / "cut.svs").write_bytes(b"II*\0")
+    Image.fromarray(RGB).save(tmp_path / "photo.png")
+    inputs = [(tmp_path / name, None) for name in ("cut.svs", "scan.tif", "absent.png", "photo.png")]
+    assert (any_lacks_scale(inputs[:3]), any_lacks_scale(inputs)) == (False, True)
