@@ -71,6 +71,8 @@ def read_config(path: Path) -> dict[str, Any]:
 
 def _keys(node: yaml.Node | None, prefix: str = "") -> Iterator[tuple[str, int]]:
     """Each key's dotted name and line."""
+    for number, item in enumerate(node.value if isinstance(node, yaml.SequenceNode) else (), 1):
+        yield from _keys(item, f"{prefix}{number}.")
     for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
         yield f"{prefix}{key.value}", key.start_mark.line + 1
         yield from _keys(value, f"{prefix}{key.value}.")

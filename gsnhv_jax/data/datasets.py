@@ -16,7 +16,8 @@ from gsnhv_jax.data.samples import Dataset, LabelledImage, Sample
 from gsnhv_jax.errors import InputError
 from gsnhv_jax.formats.annotations import Points
 from gsnhv_jax.progress import Progress
-from gsnhv_jax.slides.base import check_mpp
+from gsnhv_jax.slides.base import Fallback, check_mpp
+from gsnhv_jax.slides.open import any_lacks_scale
 
 MOST_CLASSES = 64
 TFDS_PREFIX = "tfds:"
@@ -35,7 +36,8 @@ def load_dataset(
 
     Args:
         path: a folder in any layout that docs/training.md lists, or a TFDS name such as "tfds:consep".
-        mpp: µm per pixel. Needed unless the files state it or are a public set that is recognised.
+        mpp: µm per pixel. Needed unless the files state it or are a public set that is recognised. Where
+            only some state it, it is for the others.
         default_mpp: the scale of the images that have none by any of those ways.
         classes: how CoNSeP's seven classes are merged: "paper", "hovernet" or "all".
         progress: called with a description, the label files read and their number.
@@ -97,6 +99,8 @@ def _load_pairs(root: Path, scale: Scale, scheme: tuple[str, ...], progress: Pro
         notes = [] if scale.given else [f"Recognised as {public.name}, and read at {NOMINAL_MPP} µm/px."]
     else:
         parts, class_names, notes = [], (), []
+        if scale.given and any_lacks_scale((image.path, None) for image in images):
+            scale = scale._replace(given=Fallback(scale.given))
         for name, (image, labels) in zip(names, pairs, strict=True):
             its_parts, its_classes, its_notes = find_parts(image.path, labels.path, scale)
             parts.append(its_parts)

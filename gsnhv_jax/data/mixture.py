@@ -79,6 +79,8 @@ class NucleiSetConfig(SetConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        # Masks number their classes, and YAML reads such a key as a number.
+        object.__setattr__(self, "classes", {str(name): meaning for name, meaning in self.classes.items()})
         if self.role == "unlabelled":
             raise InputError(
                 f"{self.path}: nuclei are learnt from labels; only mitoses take the role unlabelled"
@@ -100,7 +102,7 @@ class DataConfig:
         unseen: Short for sets used for validation alone, such as another lab's.
         sets: Any number of sets, each with its own settings.
         root: The folder in which their paths start.
-        class_names: The model's classes. By default, those of the first set.
+        class_names: The model's classes. By default, those of the first set that trains and has any.
         split_seed: Fixes which images are held out, so that runs with other seeds can go on from this one.
 
     Example:
@@ -119,6 +121,13 @@ class DataConfig:
     root: str | None = None
     class_names: tuple[str, ...] = ()
     split_seed: int | None = None
+
+    def __post_init__(self) -> None:
+        names = [name.strip().casefold() for name in self.class_names]
+        if len(set(names) - {""}) < len(names):
+            raise InputError(f"data.class_names must name each class once, got {', '.join(self.class_names)}")
+        if not 0 <= self.validation < 1:
+            raise InputError(f"data.validation is a share of the images, below 1, got {self.validation:g}")
 
     def all_sets(self) -> list[NucleiSetConfig]:
         """`sets`, with the short forms written out."""
@@ -168,7 +177,10 @@ class Mixture:
         entries = config.all_sets() or [NucleiSetConfig("generated")]
         datasets = [_read(entry, config, progress) for entry in config.all_sets()] or [generated_dataset()]
         meanings = list(map(_meanings, entries, datasets))
-        self.class_names = config.class_names or classes_for(list(filter(None, meanings[0])), known_classes)
+        # The sets of `extra` only add to the first, and never bring classes of their own.
+        leading = zip(entries[: bool(config.path) + len(config.sets) or 1], meanings, strict=False)
+        named = next((its for entry, its in leading if entry.role != "validation" and any(its)), [])
+        self.class_names = config.class_names or classes_for(list(filter(None, named)), known_classes)
         if config.classes == "none":
             self.class_names = ()
         self._labels: list[tuple[int, ...]] = [(index,) for index in range(len(self.class_names))]
@@ -229,7 +241,17 @@ def _read(entry: NucleiSetConfig, config: DataConfig, progress: Progress | None)
         classes="paper" if scheme == "none" else scheme,
         progress=progress,
     )
-    return replace(dataset, train=[s for s in dataset.train if entry.keeps(s.name, s.group)])
+    names = {name for sample in dataset.train for name in (sample.name, sample.group)}
+    for pattern in (*entry.only, *entry.without):
+        if not any(fnmatchcase(name, pattern) for name in names):
+            dataset.notes.append(f"no image or patient is called {pattern!r}, so that pattern has no effect")
+    kept = [sample for sample in dataset.train if entry.keeps(sample.name, sample.group)]
+    if dataset.train and not kept:
+        raise InputError(
+            f"{entry.path}: only and without leave none of its images, which have names such as "
+            f"{dataset.train[0].name!r}; put * where any text may stand"
+        )
+    return replace(dataset, train=kept)
 
 
 def _meanings(entry: NucleiSetConfig, dataset: Dataset) -> list[str]:

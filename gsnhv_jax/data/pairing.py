@@ -9,18 +9,33 @@ from pathlib import Path
 
 from gsnhv_jax.data.samples import Split
 from gsnhv_jax.errors import InputError
+from gsnhv_jax.formats.annotations import is_other_archive
 from gsnhv_jax.formats.labels import ARRAY_SUFFIXES, JPEG_SUFFIXES, RASTER_SUFFIXES, has_one_channel
-from gsnhv_jax.formats.names import FILE_NAMES, SUMMARY_NAME
+from gsnhv_jax.formats.names import FILE_NAMES, GEOJSON_PARTS, SUMMARY_NAME
 from gsnhv_jax.slides.files import IMAGE_SUFFIXES, SLIDE_SUFFIXES, is_picture, visible_files
 
 # Where an image has several label files, the first of these wins: the earlier ones can carry classes.
-LABEL_SUFFIXES = (".geojson", ".geojson.gz", ".xml", *ARRAY_SUFFIXES, ".json", ".csv")
+LABEL_SUFFIXES = (".geojson", ".geojson.gz", ".zip", ".xml", *ARRAY_SUFFIXES, ".json", ".csv")
 
 _IMAGE_WORDS = {"image", "img", "slide", "tile", "rgb"}
 _LABEL_WORDS = {"label", "mask", "gt", "annotation", "truth", "inst", "instance", "seg", "segmentation"}
 _LABEL_WORDS |= {"geojson", "xml", "pred", "prediction"}
 _FILLER_WORDS = {"tissue", "nuclei", "ground", "binary", "map"}
 _ROLE_WORDS = _IMAGE_WORDS | _LABEL_WORDS | _FILLER_WORDS | {"overlay"}
+# Folders that hold a kind of file, and so are no patient's, though they don't say which side they are on.
+_KIND_WORDS = {
+    "scan",
+    "scans",
+    "raw",
+    "he",
+    "wsi",
+    "drawn",
+    "outlines",
+    "points",
+    "qupath",
+    "export",
+    "exports",
+}
 _SPLIT_WORDS: dict[str, Split] = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "validation"),
@@ -28,6 +43,7 @@ _SPLIT_WORDS: dict[str, Split] = {
 }
 # What `gsnhv segment` writes into a folder named after the image.
 _RESULT_FILES = tuple(FILE_NAMES[kind] for kind in ("geojson", "geojson.gz", "mat", "labels"))
+_RESULT_FILES += (GEOJSON_PARTS,)
 _RESULT_PICTURES = (FILE_NAMES["labels"], FILE_NAMES["overlay"])
 _MASK_SUFFIXES = (*RASTER_SUFFIXES, *JPEG_SUFFIXES)
 
@@ -111,7 +127,7 @@ def patients(files: Sequence[NamedFile]) -> list[str | None]:
 def _named_files(root: Path, wanted: Callable[[Path], bool] = lambda _: True) -> list[NamedFile]:
     if not root.is_dir():
         raise InputError(f"{root} is not a folder. Give the folder that holds the files.")
-    paths = visible_files(root)
+    paths = [path for path in visible_files(root) if not is_other_archive(path)]
     # A folder of results has a summary, or at least no picture of its own for the labels to belong to.
     pictured = {path.parent for path in paths if is_picture(path) and path.name not in _RESULT_PICTURES}
     results = {path.parent for path in paths if path.name in _RESULT_FILES} - pictured
@@ -240,7 +256,7 @@ def _cases(files: list[NamedFile], others: list[NamedFile]) -> dict[NamedFile, f
     """The words of each file's folders that could name its patient.
 
     A word above all of `files` and none of `others` names their role instead, as in `scans` and `drawn`,
-    unless it is a number or a letter.
+    unless it is a number or a letter. Above a lone file it may as well be a patient's name.
     """
 
     def words(folder: str) -> list[str]:
@@ -249,6 +265,8 @@ def _cases(files: list[NamedFile], others: list[NamedFile]) -> dict[NamedFile, f
     above = [{word for folder in file.folders for word in words(folder)} for file in files]
     elsewhere = {word for file in others for folder in file.folders for word in words(folder)}
     shared = set.intersection(*above) - elsewhere if files else set()
+    if min(len(files), len(others)) < 2:
+        shared &= _KIND_WORDS
     roles = (
         {word for word in shared if len(word) > 1 and not word.isdigit()} | _ROLE_WORDS | set(_SPLIT_WORDS)
     )

@@ -29,7 +29,7 @@ LARGEST_WHOLE_IMAGE = 5000**2
 
 
 class Scale(NamedTuple):
-    """µm per pixel: `given` wins over what the files state, and `default` serves where they state none."""
+    """µm per pixel: `given` wins over the files' own, unless it is a `Fallback`. `default` comes last."""
 
     given: float | None = None
     default: float | None = None
@@ -120,7 +120,7 @@ def _open(image: Path, scale: Scale, annotated: float | None = None) -> Iterator
     """The image and its µm per pixel: as given, else as it states, else as its annotations do."""
     # Any scale opens it; `stated_mpp` is the file's own.
     with open_labelled(image, scale.given or MAX_MPP) as slide:
-        mpp = scale.given or slide.stated_mpp or annotated or scale.default
+        mpp = slide.mpp if scale.given else slide.stated_mpp or annotated or scale.default
         yield slide, check_mpp(mpp, str(image), "data.mpp")
 
 

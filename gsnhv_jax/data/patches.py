@@ -120,7 +120,7 @@ class PatchSampler:
         types = np.append([UNKNOWN_TYPE], image.types)
         unsplit = None if image.unsplit is None else np.append(False, image.unsplit)
         # Outlines made from points may differ by a pixel on another machine.
-        checked = (rgb, labels, types) if image.points is None else (rgb, image.points)
+        checked = (rgb, labels, types) if image.points is None else (rgb, image.points, types)
         return _Source(rgb, labels, types, anchors[1:], places, scale, unsplit, checked)
 
     def draw(self, rng: np.random.Generator) -> Patch:

@@ -113,6 +113,22 @@ def read_points(path: Path) -> Points:
     return Points(xy, drawn.classes[wanted][owners])
 
 
+def is_other_archive(path: Path) -> bool:
+    """Whether it is a ZIP that holds no GeoJSON, such as a download or ImageJ's set of outlines."""
+    if path.suffix.lower() != ".zip":
+        return False
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return not _json_parts(archive)
+    except zipfile.BadZipFile:  # It is named if it is read.
+        return False
+
+
+def _json_parts(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
+    parts = archive.infolist()
+    return [part for part in parts if re.search(r"(^|/)[^./][^/]*\.(geo)?json$", part.filename, re.I)]
+
+
 def _documents(path: Path) -> Iterator[Any]:
     """The file's JSON, or that of each part of a ZIP."""
     try:
@@ -121,11 +137,7 @@ def _documents(path: Path) -> Iterator[Any]:
             yield json.loads(gzip.decompress(content) if path.suffix.lower() == ".gz" else content)
             return
         with zipfile.ZipFile(path) as archive:
-            parts = [
-                part
-                for part in archive.infolist()
-                if re.search(r"(^|/)[^./][^/]*\.(geo)?json$", part.filename, re.I)
-            ]
+            parts = _json_parts(archive)
             if not parts or any(part.file_size > _LARGEST_ZIP_PART for part in parts):
                 cause = "a part of over 2 GiB" if parts else "no GeoJSON"
                 raise InputError(f"{path} holds {cause}. In QuPath, export the annotations as GeoJSON.")

@@ -113,7 +113,7 @@ def read_mask_regions(path: Path, size: tuple[int, int]) -> list[Region]:
 
 
 def _mask_values(path: Path) -> np.ndarray:
-    """(H, W) whole numbers: grey levels, places in a palette, or colours as 0xRRGGBB. Transparent is 0."""
+    """(H, W) whole numbers: grey levels, or colours as 0xRRGGBB. The background is 0."""
     with decoding(path), open_header(path) as image:
         check_size(*image.size, path)
         is_lossy = image.format == "JPEG"
@@ -127,6 +127,8 @@ def _mask_values(path: Path) -> np.ndarray:
     red, green, blue = (rgba[..., channel] * opaque for channel in range(3))
     is_grey = (red == green).all() and (green == blue).all()
     values = green if is_grey else red.astype(np.int32) << 16 | green.astype(np.int32) << 8 | blue
+    if not is_grey and values.all():  # Colours with no black lie on white, as QuPath exports them.
+        values = np.where(values == 0xFFFFFF, 0, values)
     if not is_lossy and len(np.unique(values)) <= _MOST_MASK_COLOURS:
         return values
     # Smoothed edges and JPEG's ripples lie between black and one full colour.

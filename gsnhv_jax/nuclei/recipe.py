@@ -72,8 +72,14 @@ class NucleiRecipe(LoopConfig):
         sizes = (shape.stem_width, shape.stem_kernel, shape.stem_stride, shape.growth, shape.context)
         if min(*sizes, *shape.widths, *shape.decoder_widths, shape.expansion, self.loss.type_stride) <= 0:
             raise InputError("the model's widths, kernels and strides, and loss.type_stride, must be above 0")
-        if not all(0 < share < 1 for share in (limits.nucleus_threshold, limits.marker_threshold)):
-            raise InputError("watershed.nucleus_threshold and marker_threshold must lie between 0 and 1")
+        if limits.peak_threshold > 1 or not all(
+            0 < share < 1 for share in (limits.nucleus_threshold, limits.marker_threshold)
+        ):
+            raise InputError(
+                "watershed.nucleus_threshold, marker_threshold and peak_threshold must lie in 0 to 1"
+            )
+        if self.init and self.init_rate <= 0:
+            raise InputError(f"init_rate must be above 0, got {self.init_rate:g}")
         if self.patch < 48 or self.patch % self.model.stride:
             raise InputError(
                 f"patch must be at least 48 and a multiple of {self.model.stride}, got {self.patch}"

@@ -58,6 +58,7 @@ class ValidationSets:
 
     Attributes:
         images: By set. A set without a nucleus is left out, since a model that finds nothing would win on it.
+            One with both outlines and points counts as two, the second called NAME_points.
         fingerprint: A checksum of those images and their labels.
     """
 
@@ -74,8 +75,9 @@ class ValidationSets:
                 images.append(image)
                 if (pixels := pixels + image.labels.size) > _MAX_PIXELS:
                     break
-            if any(len(image.types) for image in images):
-                self.images[name] = images
+            outlined, pointed = ([one for one in images if (one.points is None) == kind] for kind in (1, 0))
+            kinds = [some for some in (outlined, pointed) if any(len(image.types) for image in some)]
+            self.images.update(zip((name, f"{name}_points"), kinds, strict=False))
         self.fingerprint = 0
         for image in chain.from_iterable(self.images.values()):
             for array in (
@@ -95,7 +97,7 @@ class ValidationSets:
     ) -> dict[str, dict[str, Any]]:
         """The scores of each set in `maps`. Types are scored only where `class_names` are given.
 
-        They are those of `summarise`, or of `summarise_points` for a set that has only points.
+        They are those of `summarise`, or of `summarise_points` for a set of points.
         """
 
         def one(image: LabelledImage, predicted: TileMaps) -> Any:
@@ -112,10 +114,9 @@ class ValidationSets:
         scores = {}
         for name, its_maps in maps.items():
             each = list(map(one, self.images[name], its_maps))
-            outlined = [score for score in each if not isinstance(score, np.ndarray)]
             scores[name] = (
-                summarise(outlined, class_names)
-                if outlined
+                summarise(each, class_names)
+                if self.images[name][0].points is None
                 else summarise_points(np.vstack(each), class_names)
             )
         return scores
@@ -149,7 +150,7 @@ class ValidationSets:
         maps = {
             name: [image_maps(network, image.rgb) for image in images]
             for name, images in self.images.items()
-            if any(image.points is None for image in images)
+            if images[0].points is None
         }
         best = network.watershed
         if not maps:

@@ -24,7 +24,7 @@ _WORDS = {
     **dict.fromkeys(("rejected", "reject", "no", "n", "false", "0", "not mitosis"), REJECTED),
 }
 _MITOSIS = re.compile(r"^$|mitos|mitot|positive|accept")
-_NEGATION = re.compile(r"\b(no|not|false|negative|like)\b|\bnon|reject|look|mimic")
+_NEGATION = re.compile(r"\b(no|not|false|negative|like)\b|\bnon|reject|look|mimic|pseudo|fake|impost")
 
 
 def is_mitosis_class(name: str) -> bool:

@@ -33,6 +33,12 @@ class DataSummary:
         self._label_names, shown = data.label_names, max(_SHEET_IMAGES // len(data.sets), 4)
         self._sets = [_SetSummary(its, data.label_names, shown, progress) for its in data.sets]
         self.checksums = [checksum for its in self._sets for checksum in its.checksums]
+        trained = {checksum: its.set.name for its in self._sets for checksum in its.of_split("training")}
+        for its in self._sets:
+            if seen := [trained[checksum] for checksum in its.of_split("validation") if checksum in trained]:
+                its.warn(
+                    f"{seen[0]} trains on {len(seen):,} of these validation images, so scores will read high."
+                )
         if not any(its.counts["training"].any() for its in self._sets):
             raise InputError(
                 f"{data.sets[0].dataset.name}: the training images hold no nucleus. Outline some first."
@@ -107,6 +113,13 @@ class _SetSummary:
         if clumps:
             warnings.append(f"{clumps:,} pieces may be several nuclei, so they teach no shape.")
         self._overview, self._notes = "; ".join(facts), [*warnings, *its.dataset.notes, *notes]
+
+    def of_split(self, split: str) -> list[str]:
+        count = len(self.set.train)
+        return self.checksums[:count] if split == "training" else self.checksums[count:]
+
+    def warn(self, note: str) -> None:
+        self._notes.insert(0, note)
 
     def text(self) -> str:
         dataset, lines = self.set.dataset, []

@@ -46,7 +46,8 @@ def make_task(
     )
     validation = ValidationSets({its.name: its.validation for its in data.sets}, mpp, data.allowed)
     if not validation.images:  # Nothing with a nucleus was held out, so there is only this to choose by.
-        validation = ValidationSets({"training": data.sets[0].train}, mpp, data.allowed)
+        first = next(its.train for its in data.sets if its.train)
+        validation = ValidationSets({"training": first}, mpp, data.allowed)
     if not validation.images:
         raise InputError(f"{data.sets[0].name}: the labels hold no nuclei, so there is nothing to learn")
     return NucleiTask(recipe, data, sampler.draw, validation, start=start, module=module), sampler

@@ -45,6 +45,10 @@ def test_every_key_of_the_first_release_is_still_read(job, capsys):
     ("content", "cause"),
     [
         ("data:\n  path: a\nsteps: 5\ndata:\n  mpp: 0.5\n", "data is given twice, on lines 1 and 4"),
+        ("data:\n  sets:\n  - path: a\n    path: b\n", "data.sets.1.path is given twice"),
+        ("data:\n  class_names: [a, A]\n", "each class once"),
+        ("data:\n  validation: 15\n", "data.validation is a share"),
+        ("init: default\ninit_rate: 0\n", "init_rate must be above 0"),
         ("data.mpp: 1\ndata:\n  mpp: 0.5\n", "data.mpp is given twice"),
         ("steps: 5\n".encode("utf-16"), "not UTF-8"),
         ("data:\n\tpath: a\n", "not valid YAML"),

@@ -132,3 +132,40 @@ def test_a_table_beside_an_image_with_outlines_is_not_its_labels(tmp_path):
     (tmp_path / "a.csv").write_text("patient,grade\nA,2\n")
     data = Mixture(DataConfig(outlined(tmp_path, ["a"]), 0.25, validation=0), 0)
     assert (data.sets[0].train[0].load().points, data.sets[0].dataset.unpaired) == (None, [])
+
+
+def test_the_classes_come_from_the_first_set_that_trains_and_has_any(tmp_path):
+    sets = (
+        NucleiSetConfig(outlined(tmp_path / "lab", ["x"]), role="validation"),
+        NucleiSetConfig(outlined(tmp_path / "masks", [""])),
+        NucleiSetConfig(outlined(tmp_path / "clicks", ["a", "b"])),
+    )
+    assert Mixture(DataConfig(mpp=0.25, validation=0, sets=sets), 0).class_names == ("a", "b")
+    assert Mixture(DataConfig(sets[1].path, 0.25, validation=0, extra=(sets[2].path,)), 0).class_names == ()
+
+
+def test_a_pattern_that_matches_nothing_is_named(tmp_path):
+    def mixed(**patterns):
+        entry = NucleiSetConfig(outlined(tmp_path, ["a"], "liver1"), **patterns)
+        return Mixture(DataConfig(mpp=0.25, validation=0, sets=(entry,)), 0)
+
+    assert "'liver'" in mixed(without=("liver",)).sets[0].dataset.notes[0]
+    with pytest.raises(InputError, match=r"leave none of its images.*'liver1'"):
+        mixed(only=("liver",))
+
+
+def test_a_given_scale_fills_in_where_only_some_images_state_one(tmp_path):
+    def scales():
+        samples = Mixture(DataConfig(str(tmp_path), 0.25, validation=0), 0).sets[0].train
+        return [sample.load().mpp for sample in samples]
+
+    outlined(tmp_path, ["a"])
+    Image.new("RGB", (128, 64), "pink").save(tmp_path / "a.png", dpi=(50_800, 50_800))
+    assert scales() == [0.25]
+    outlined(tmp_path, ["a"], "b")
+    assert scales() == pytest.approx([0.5, 0.25])
+
+
+def test_numbered_classes_can_be_mapped_by_number(tmp_path):
+    entry = NucleiSetConfig(outlined(tmp_path, ["1", "2"]), classes={1: "tumour", 2: "stromal"})
+    assert labels_of(Mixture(DataConfig(mpp=0.25, validation=0, sets=(entry,)), 0)) == ["tumour", "stromal"]

@@ -1,3 +1,5 @@
+import zipfile
+
 import pytest
 from PIL import Image
 
@@ -28,6 +30,8 @@ def relative(root, found):
         ("a.png", "a.geojson"),
         ("a.1.ome.tif", "a.1.geojson.gz"),
         ("a.svs", "a.svs.geojson"),
+        ("a.ome.tif", "a.zip"),
+        ("a.svs", "results/a/nuclei.geojson.zip"),
         ("a.JPG", "a.XML"),
         ("a.png", "~a.tif"),
         ("a.png", "a_mask.png"),
@@ -69,6 +73,7 @@ def test_one_patients_labels_never_go_to_anothers_image(tmp_path):
         ["images/p1/roi.png", "masks/p2/roi.png"],
         ["case1/slide2/roi.png", "case2/slide1/roi_mask.png"],
         ["p1/left/roi.png", "p2/left/roi.xml"],
+        ["smith/roi.png", "jones/roi.xml"],
         ["train/roi.png", "test/roi.xml"],
         ["smith/roi.png", "jones/roi.xml", "lee/roi.png", "lee/roi.xml"],
     ],
@@ -76,6 +81,19 @@ def test_one_patients_labels_never_go_to_anothers_image(tmp_path):
 def test_a_lone_image_and_anothers_lone_labels_stay_apart(tmp_path, names):
     make(tmp_path, names)
     assert relative(tmp_path, pair_images(tmp_path))[1] == names[:2]
+
+
+def test_folders_of_any_name_pair_if_all_images_are_in_one_and_all_labels_in_the_other(tmp_path):
+    make(tmp_path, ["ours/a.png", "ours/b.png", "theirs/a.xml", "theirs/b.xml"])
+    assert len(pair_images(tmp_path)[0]) == 2
+
+
+def test_a_zip_without_geojson_is_no_label_file(tmp_path):
+    make(tmp_path, ["a.png", "a_mask.png", "b.ome.zarr/.zgroup", "b.geojson"])
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.writestr("0001-0002.roi", b"Iout")
+    pairs = [("a.png", "a_mask.png"), ("b.ome.zarr", "b.geojson")]
+    assert relative(tmp_path, pair_images(tmp_path)) == (pairs, [])
 
 
 def test_cellposes_label_image_is_taken_and_not_its_pickle(tmp_path):

@@ -60,3 +60,13 @@ def test_a_patch_depends_on_its_seed_alone():
 def test_restaining_at_no_strength_changes_nothing():
     rgb = generate_tissue(64, 0)[0]
     np.testing.assert_allclose(restain(rgb, np.random.default_rng(0), 0), rgb, atol=1)
+
+
+def test_a_changed_class_of_a_point_changes_the_fingerprint():
+    def fingerprint(kind):
+        rgb = np.zeros((64, 64, 3), np.uint8)
+        image = LabelledImage.of_points(rgb, np.array([[9.0, 9]]), np.array([kind]), None, 0.25)
+        sets = [([Sample("a", "a", lambda: image)], 1)]
+        return PatchSampler(sets, side=48, mpp=0.25, config=AugmentConfig()).fingerprint
+
+    assert fingerprint(0) == fingerprint(0) != fingerprint(1)

@@ -113,3 +113,10 @@ def test_shapes_are_regions():
     for wrong in (shapely.Point(1, 1), [], [(0, 0, 9, 9)], 7):
         with pytest.raises(InputError, match="`roi=`"):
             regions_from(wrong, SIZE)
+
+
+def test_colours_on_white_leave_the_white_out(tmp_path):
+    mask = Image.fromarray(np.uint8([[0, 0, 1], [0, 0, 0]]))
+    mask.putpalette([255, 255, 255, 200, 0, 0])
+    mask.save(tmp_path / "a.png")
+    assert [region.shape.area for region in regions_from(tmp_path / "a.png", SIZE)] == [40_000]

@@ -49,3 +49,13 @@ def test_a_wrong_scale_and_a_patient_on_both_sides_are_pointed_out():
 def test_data_without_a_nucleus_is_refused():
     with pytest.raises(InputError, match="no nucleus"):
         summarised(Dataset("mine", [], [], ()), [sample("blank", EMPTY)], [])
+
+
+def test_an_image_that_another_set_trains_on_is_named_in_validation():
+    dataset = Dataset("d", [], [], ("a",))
+    sets = [
+        MixedSet("outlines", 0.5, dataset, [sample("blank", EMPTY)], [sample("a", IMAGE)]),
+        MixedSet("clicks", 0.5, dataset, [sample("a", IMAGE)], []),
+    ]
+    text = DataSummary(SimpleNamespace(sets=sets, label_names=("a",))).text()
+    assert "clicks trains on 1 of these validation images" in text
