@@ -8,6 +8,8 @@ from contextlib import suppress
 
 from jsonargparse import ArgumentParser
 
+from gsnhv_jax.runtime import reuse_freed_memory
+
 
 def main(argv: list[str]) -> int:
     parser = ArgumentParser(
@@ -19,6 +21,10 @@ def main(argv: list[str]) -> int:
     add("--no-browser", action="store_true", help="only print the address")
     add("--model", help="the model to teach, if not the bundled one that made the results")
     options = parser.parse_args(argv)
+
+    # One heap for all threads. Arrow's own allocator keeps what each has freed, which soon adds up.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    reuse_freed_memory()
 
     from gsnhv_jax.cli.progress import notes_shown, tell
     from gsnhv_jax.viewer.server import Viewer

@@ -4,6 +4,7 @@ Nearly every nucleus is one ring, whose WKB is a fixed header and then its point
 through shapely, which costs more per polygon than everything else that we do with a nucleus.
 """
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +24,7 @@ class Rings(NamedTuple):
 
     def split(self) -> list[np.ndarray]:
         """One array of points for each ring."""
-        return np.split(self.points, self.offsets[1:])[:-1]
+        return [self.points[start:end] for start, end in pairwise(self.offsets.tolist())]
 
 
 def encode_rings(rings: Rings) -> pa.Array:

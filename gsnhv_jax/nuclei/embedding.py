@@ -1,5 +1,6 @@
 """Embeddings of chosen nuclei, for which the network sees only the tiles that hold them."""
 
+import logging
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -20,8 +21,11 @@ from gsnhv_jax.results.nuclei import Nuclei
 from gsnhv_jax.slides.base import Slide
 from gsnhv_jax.threads import ordered_map
 
+_log = logging.getLogger(__name__)
+
 # From a point to the centre of the nucleus that it means. With its halo this still fits the smallest window.
 _REACH_UM = 12.0
+_MAPPED_AT_ONCE = 1024
 _OUTWARDS = np.array([-1, -1, 1, 1])
 _MOST_REMEMBERED = 100_000  # Embeddings, which then take about 120 MB.
 
@@ -80,8 +84,11 @@ def segment_around(
 
 def starting_network(model: str | Path | None, results: Nuclei | None = None) -> NucleiNetwork:
     """The model to teach: `model`, else the bundled one behind `results`, else the default."""
-    if model is None and results is not None:
-        model = bundled_with(_made_by(results))
+    if model is None and results is not None and not (model := bundled_with(_made_by(results))):
+        name = results.slide.provenance["model"]["name"]
+        _log.warning(
+            f"teaching the default model; to teach {name}, which made the results, give it as `model=`"
+        )
     network = NucleiNetwork.load(model or "default")
     check_teachable(network)
     return network
@@ -124,7 +131,8 @@ class Embeddings:
         if isinstance(
             self.stored, np.memmap
         ):  # Mapped afresh, or all that was ever read would stay in memory.
-            return np.load(str(self.stored.filename), mmap_mode="r")[rows]
+            parts = np.array_split(rows, len(rows) // _MAPPED_AT_ONCE + 1)
+            return np.concatenate([np.load(str(self.stored.filename), mmap_mode="r")[part] for part in parts])
         if self.stored is not None:
             return self.stored[rows]
         unknown = np.full(self._network.feature_count or 0, np.nan, np.float32)

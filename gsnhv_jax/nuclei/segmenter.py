@@ -67,7 +67,7 @@ class Segmenter:
                 level-0 pixels. For several paths, a folder with a file for each.
             tile: The side of the kept part of each tile, in the model's pixels. Smaller needs less memory.
             tta: Average the maps over flips and turns, which is several times slower.
-            embeddings: Keep each nucleus's embedding, which takes under a kilobyte.
+            embeddings: Keep each nucleus's embedding, which takes a kilobyte.
             any_stain: Go on though the image does not look like H&E.
         """
         search = partial(self._search, tile=tile, tta=tta, embeddings=embeddings)

@@ -1,5 +1,6 @@
 """A result's rows, in memory or left in their Parquet file until they are asked for."""
 
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
@@ -34,7 +35,7 @@ class Rows:
             self.schema = source.schema
             sizes = [len(batch) for batch in source.to_batches()]
         self._starts = np.cumsum([0, *sizes])
-        self._recent_group = lru_cache(_CACHED_GROUPS)(self._group)
+        self._recent_group, self._taking = lru_cache(_CACHED_GROUPS)(self._group), threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Rows, (self._source,)
@@ -59,12 +60,13 @@ class Rows:
         if len(order) and not 0 <= ascending[0] <= ascending[-1] < len(self):
             raise IndexError(f"rows {ascending[0]} to {ascending[-1]} are not all among {len(self)}")
         ends = np.searchsorted(ascending, self._starts)
-        parts = [
-            self._recent_group(index, names).take(
-                ascending[ends[index] : ends[index + 1]] - self._starts[index]
-            )
-            for index in np.flatnonzero(np.diff(ends)).tolist()
-        ]
+        with self._taking:  # Threads on neighbouring boxes would each read the same groups.
+            parts = [
+                self._recent_group(index, names).take(
+                    ascending[ends[index] : ends[index + 1]] - self._starts[index]
+                )
+                for index in np.flatnonzero(np.diff(ends)).tolist()
+            ]
         return pa.concat_tables([self.schema.empty_table().select(names), *parts]).take(np.argsort(order))
 
     def _known(self, columns: Sequence[str] | None) -> tuple[str, ...]:

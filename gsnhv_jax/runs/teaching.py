@@ -12,7 +12,7 @@ import numpy as np
 from gsnhv_jax.classes import distinct_classes
 from gsnhv_jax.errors import InputError
 from gsnhv_jax.formats.names import TEACHING_CLICKS
-from gsnhv_jax.jobs.sources import as_paths
+from gsnhv_jax.jobs.sources import as_paths, find_inputs
 from gsnhv_jax.models.saved import save_model
 from gsnhv_jax.nuclei.embedding import Embeddings, segment_around, starting_network
 from gsnhv_jax.nuclei.network import NucleiNetwork
@@ -25,7 +25,8 @@ from gsnhv_jax.results.loading import load_nuclei
 from gsnhv_jax.results.nuclei import Nuclei
 from gsnhv_jax.scoring.seen import image_checksum
 from gsnhv_jax.slides.base import ArraySlide, Fallback
-from gsnhv_jax.slides.inputs import Source, find_sources
+from gsnhv_jax.slides.files import stem_of
+from gsnhv_jax.slides.inputs import Source
 from gsnhv_jax.slides.open import open_slide, stated_mpp
 from gsnhv_jax.tiling.region_files import annotations_beside
 
@@ -92,20 +93,8 @@ def teach(
         >>> teach("tissue.png", "mine.safetensors", mpp=0.5).examples
         {'large': 15, 'small': 15}
     """
-    out, paths = check_model_path(out, overwrite=overwrite), as_paths(inputs)
-    clicked = {path: sorted(path.rglob(TEACHING_CLICKS)) if path.is_dir() else [] for path in paths}
-    folders = list(dict.fromkeys(file.parent.resolve() for files in clicked.values() for file in files))
-    pictures = [path for path in paths if not clicked[path]]
-    if absent := [path for path in paths if not path.exists()]:
-        raise InputError(f"{absent[0]}: no such file or folder; check the path")
-    labels = {source: annotations_beside(source) for source in find_sources(pictures)}
-    for source, path in labels.items():
-        if path is None and (source.path in paths or not (folders or any(labels.values()))):
-            raise InputError(
-                f"{source.path} has no {source.name}.geojson beside it; export its labels from QuPath, "
-                "or click some nuclei in `gsnhv view`"
-            )
-    sources = {source: path for source, path in labels.items() if path}
+    out = _free_model_path(out, overwrite=overwrite)
+    sources, folders, unlabelled = _find_labels(as_paths(inputs), out)
     if mpp is not None and not all(stated_mpp(source.path, source.scene) for source in sources):
         mpp = Fallback(mpp)
 
@@ -116,11 +105,35 @@ def teach(
         from_results(nuclei, NucleusFinder.of(nuclei), Embeddings(nuclei, network), folder / TEACHING_CLICKS)
         for folder, nuclei in zip(folders, results, strict=True)
     ]
-    unlabelled = Counter({"inputs with no labels beside them": len(labels) - len(sources)})
-    return save_taught(network, parts, out, unlabelled)
+    return save_taught(network, parts, out, Counter({"inputs with no labels beside them": unlabelled}))
 
 
-def check_model_path(out: str | Path, *, overwrite: bool) -> Path:
+def _find_labels(paths: Sequence[Path], out: Path) -> tuple[dict[Source, Path], list[Path], int]:
+    """Each labelled picture's file, the folders of results with clicks, and how many pictures have none."""
+    folders: dict[Path, None] = {}
+    with_pictures = []
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"{path}: no such file or folder; check the path")
+        clicks = [*path.glob(TEACHING_CLICKS), *sorted(path.glob(f"*/{TEACHING_CLICKS}"))]
+        folders |= dict.fromkeys(file.parent.resolve() for file in clicks)
+        try:
+            labelled = bool(annotations_beside(find_inputs([path], out, None)))
+            with_pictures.append(path)
+        except InputError:  # A folder with no pictures.
+            labelled = False
+        if not (clicks or labelled):
+            wanted = (
+                "NAME.geojson beside any picture" if path.is_dir() else f"{stem_of(path)}.geojson beside it"
+            )
+            raise InputError(
+                f"{path} has no {wanted}; export labels from QuPath, or click nuclei in the viewer"
+            )
+    labels = annotations_beside(pictures := find_inputs(with_pictures, out, None))
+    return labels, list(folders), len(pictures) - len(labels)
+
+
+def _free_model_path(out: str | Path, *, overwrite: bool) -> Path:
     """`out`, if a model may be written there."""
     out = Path(out).expanduser()
     if out.suffix != ".safetensors" or out.is_dir():

@@ -1,6 +1,8 @@
 """Finding an input's regions in a folder of them."""
 
 import unicodedata
+from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 from gsnhv_jax.errors import InputError
@@ -15,14 +17,16 @@ def find_region_file(roi: Path | None, source: Source) -> Path | None:
     stems = _stems(source)
     masks = [f"{stem}{word}" for word in ("_mask", "-mask", "") for stem in stems]
     names = [f"{mask}{suffix}" for mask in masks for suffix in sorted(IMAGE_SUFFIXES)]
-    if path := _first_present(roi, _annotation_names(source) + names, source):
+    if path := _first_present(roi, _listing(roi), _annotation_names(source) + names, source):
         return path
     raise InputError(f"{source.path}: {roi} has no {source.name}.geojson; export its regions there")
 
 
-def annotations_beside(source: Source) -> Path | None:
-    """The annotation file that lies beside `source` and is named after it."""
-    return _first_present(source.path.parent, _annotation_names(source), source)
+def annotations_beside(sources: Sequence[Source]) -> dict[Source, Path]:
+    """The annotation file that lies beside each source and is named after it, where there is one."""
+    listing = cache(_listing)
+    found = (_first_present(s.path.parent, listing(s.path.parent), _annotation_names(s), s) for s in sources)
+    return {source: path for source, path in zip(sources, found, strict=True) if path}
 
 
 def _annotation_names(source: Source) -> list[str]:
@@ -31,8 +35,11 @@ def _annotation_names(source: Source) -> list[str]:
     return [f"{stem}{suffix}" for stem in _stems(source) for suffix in ANNOTATION_SUFFIXES]
 
 
-def _first_present(folder: Path, names: list[str], source: Source) -> Path | None:
-    present = {_key(path.name): path for path in sorted(folder.iterdir())}
+def _listing(folder: Path) -> dict[str, Path]:
+    return {_key(path.name): path for path in sorted(folder.iterdir())}
+
+
+def _first_present(folder: Path, present: dict[str, Path], names: list[str], source: Source) -> Path | None:
     for name in names:
         path = folder / name if (folder / name).is_file() else present.get(_key(name))
         if path and path.is_file() and path.resolve() != source.path.resolve():

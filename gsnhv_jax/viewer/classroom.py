@@ -35,7 +35,7 @@ class Classroom:
     """
 
     def __init__(self, cohort: Cohort, first: ShownSlide, model: str | Path | None) -> None:
-        self._cohort, self._lock = cohort, threading.RLock()
+        self._cohort, self._lock, self._colouring = cohort, threading.RLock(), threading.Lock()
         self._network: NucleiNetwork = starting_network(model, first.nuclei)
         self._names: list[str] = []
         self._labelled: dict[str, tuple[Any, Labelled]] = {}
@@ -45,6 +45,7 @@ class Classroom:
     def state(self, slide: ShownSlide) -> dict[str, Any]:
         """The classes, and this slide's clicks."""
         with self._lock:
+            files = self._files()  # First, so that a change from now on still counts as one.
             self._refresh()
             counts = Counter(name.casefold() for part in self._parts() for name in part.classes)
             xy, classes = self._clicks(slide).read()
@@ -61,13 +62,12 @@ class Classroom:
                 "ready": self._head is not None,
                 "stored": self._embeddings(slide).stored is not None,
                 "model": self._network.name,
-                "version": self.version(),
+                "version": self.version(files),
             }
 
-    def version(self) -> str:
+    def version(self, files: object = None) -> str:
         """Changes with the classes and the clicks, whoever made them."""
-        clicks = [folder / TEACHING_CLICKS for folder in self._cohort.folders.values()]
-        return str(hash((file_versions(*clicks), *self._names)))
+        return str(hash((files or self._files(), *self._names)))
 
     def name(self, old: str | None, typed: str | None) -> None:
         """Add a class, rename one, or drop one that has no clicks. A name that is taken merges the two."""
@@ -93,7 +93,8 @@ class Classroom:
         """(N, 4) RGBA of some nuclei by the head, without running the network."""
         head, rgba = self._head, np.full((len(rows), 4), _UNKNOWN, np.uint8)
         if head is not None:
-            probabilities = head.probabilities(self._embeddings(slide).at_hand(rows))
+            with self._colouring:  # One tile at a time, as each may need 10 MB of embeddings.
+                probabilities = head.probabilities(self._embeddings(slide).at_hand(rows))
             known, colours = ~np.isnan(probabilities[:, 0]), self._colours()
             palette = np.array([colours.get(name, _UNKNOWN[:3]) for name in head.class_names])
             rgba[known, :3] = palette[probabilities[known].argmax(axis=1)]
@@ -126,6 +127,9 @@ class Classroom:
             taught = save_taught(self._network, self._parts(), path, order=self._names)
         return {"path": str(path), "accuracy": list(taught.accuracy.items()), "terms": taught.terms}
 
+    def _files(self) -> object:
+        return file_versions(*(folder / TEACHING_CLICKS for folder in self._cohort.folders.values()))
+
     def _refresh(self) -> None:
         """Read the clicks that have changed, and fit the head again if any have."""
         before, self._labelled = self._labelled, {}
@@ -142,6 +146,7 @@ class Classroom:
 
     def _read(self, name: str) -> Labelled:
         try:
+            self._cohort.follow_the_others(name)
             slide = self._cohort[name]
             return from_results(slide.nuclei, slide.finder, self._embeddings(slide), self._clicks(slide).path)
         except InputError as error:  # One slide that has moved must not stop the teaching on the others.

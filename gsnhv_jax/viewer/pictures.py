@@ -21,6 +21,7 @@ _BEYOND_THE_SLIDE = (233, 235, 238)  # As the page's own background.
 _MOST_REDUCTION = 8  # A slide with no coarser level would take seconds a tile, so its thumbnail stands in.
 _DOT_UM, _BOLD_UM = 2.6, 0.4
 _SUBPIXEL_BITS = 4
+_SLACK_PIXELS, _SLACK_UM = 0.45, 0.17  # Outlines step at each pixel, which is slow to draw and looks ragged.
 _LARGEST_LAYER = 2048
 
 
@@ -68,8 +69,7 @@ def nuclei_layer(nuclei: Nuclei, box: Box, side: int, colours: Callable[[np.ndar
         rows, rgba = rows[rgba[:, 3] > 0], rgba[rgba[:, 3] > 0]
         if um_per_pixel <= OUTLINES_UM:
             points, offsets = outer_rings(nuclei.outlines(rows))
-            width = 1 + (scale * nuclei.slide.mpp < _BOLD_UM)
-            _draw_rings(layer, Rings((points - box[:2]) / scale, offsets), rgba, width)
+            _draw_rings(layer, Rings((points - box[:2]) / scale, offsets), rgba, scale * nuclei.slide.mpp)
         else:
             _draw_dots(
                 layer, (nuclei.centroids[rows] - box[:2]) / scale, rgba, _DOT_UM / scale / nuclei.slide.mpp
@@ -77,12 +77,14 @@ def nuclei_layer(nuclei: Nuclei, box: Box, side: int, colours: Callable[[np.ndar
     return _png(layer)
 
 
-def _draw_rings(layer: np.ndarray, rings: Rings, rgba: np.ndarray, width: int) -> None:
+def _draw_rings(layer: np.ndarray, rings: Rings, rgba: np.ndarray, um_per_pixel: float) -> None:
+    width = 1 + (um_per_pixel < _BOLD_UM)
+    slack = max(_SLACK_PIXELS, _SLACK_UM / um_per_pixel) * 2**_SUBPIXEL_BITS
     fixed = np.rint((rings.points - 0.5) * 2**_SUBPIXEL_BITS).astype(np.int32)
     lines, packed = Rings(fixed, rings.offsets).split(), rgba.view(np.uint32).ravel()
     for first in np.unique(packed, return_index=True)[1]:
-        chosen = [lines[index] for index in np.flatnonzero(packed == packed[first])]
-        cv2.polylines(layer, chosen, False, rgba[first].tolist(), width, cv2.LINE_AA, _SUBPIXEL_BITS)
+        chosen = [cv2.approxPolyDP(lines[i], slack, True) for i in np.flatnonzero(packed == packed[first])]
+        cv2.polylines(layer, chosen, True, rgba[first].tolist(), width, cv2.LINE_AA, _SUBPIXEL_BITS)
     # A faint dark rim, without which yellow and green are lost on pale pink.
     alpha = cv2.extractChannel(layer, 3)
     rim = cv2.dilate(alpha, cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))) // 5

@@ -95,6 +95,7 @@ def _endpoint(answer: Callable[..., Any]) -> Callable[[Request], Awaitable[Respo
         try:
             posted = await request.json() if request.method == "POST" else {}
             arguments = {**request.query_params, **posted}
+            arguments.pop("version", None)  # Only there for the browser's own memory of pictures.
         except (ValueError, TypeError):
             return PlainTextResponse("The request is not a JSON object.", 400)
         try:

@@ -93,6 +93,13 @@ def test_results_teach_the_same_with_and_without_stored_embeddings(labelled, fou
     np.testing.assert_allclose(*heads, atol=0.02)
 
 
+def test_a_folder_of_pictures_and_results_gives_the_labels_of_both(labelled, tmp_path):
+    segment(labelled, tmp_path, mpp=MPP, formats=["overlay"])
+    write_clicks(tmp_path / "a" / TEACHING_CLICKS, load_nuclei(tmp_path / "a"))
+    taught = teach(tmp_path, tmp_path / "m.safetensors", mpp=MPP)
+    assert (taught.examples, taught.left_out) == ({"<b>dark": 10, "pale": 10}, {})
+
+
 def test_stored_embeddings_are_relabelled_without_the_network(labelled, tmp_path, monkeypatch):
     model = teach(labelled, tmp_path / "m.safetensors", mpp=MPP).path
     expected = Segmenter.load(model)(RGB, MPP)

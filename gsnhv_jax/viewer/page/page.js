@@ -25,7 +25,8 @@ export function toast(text) {
 // The slide that is shown: `id` is its folder's name, and the rest is what the server says about it.
 export const slide = {};
 
-export const address = (route, query = {}) => `${route}?${new URLSearchParams({ slide: slide.id, ...query })}`;
+// With the version, the browser shows no picture again that was of earlier results.
+export const address = (route, query = {}) => `${route}?${new URLSearchParams({ slide: slide.id, version: slide.version, ...query })}`;
 
 async function ask(url, options) {
   const response = await fetch(url, options).catch(() => {
