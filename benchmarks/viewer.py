@@ -46,7 +46,7 @@ GO = "async ([x, y, zoom]) => void (await import('./map.js')).map.setView([y, x]
 
 
 def main(nuclei: int = 1_000_000, folder: Path | None = None, views: int = 5) -> None:
-    """Print the time to each view in a window of 1600 × 1000, the server's share of it, and its memory.
+    """Print the time to each view in a window of 1600 × 1000, the CPU time behind it, and the memory.
 
     Args:
         nuclei: At least this many are on the slide.
@@ -73,17 +73,24 @@ def main(nuclei: int = 1_000_000, folder: Path | None = None, views: int = 5) ->
 
 
 def measure(page: Page, server: subprocess.Popen, found: Nuclei, views: int) -> None:
+    session = page.context.browser.new_browser_cdp_session()
+
+    def clocks() -> np.ndarray:
+        browser = sum(each["cpuTime"] for each in session.send("SystemInfo.getProcessInfo")["processInfo"])
+        return np.array([time.perf_counter(), cpu_seconds(server.pid), browser])
+
     def timed(what: str, *actions: Callable[[], object]) -> None:
         times = []
         for action in actions:
-            start, used = time.perf_counter(), cpu_seconds(server.pid)
+            start = clocks()
             action()
             page.wait_for_function(IS_DRAWN, polling=10)
-            times.append((time.perf_counter() - start, cpu_seconds(server.pid) - used))
-        (wall, cpu), slowest = np.median(times, axis=0), np.max(times, axis=0)[0]
+            times.append(clocks() - start)
+        (wall, cpu, browser), slowest = np.median(times, axis=0), np.max(times, axis=0)[0]
         peak = int(Path(f"/proc/{server.pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1000
         print(
-            f"{what:>28}: {wall:.2f} s (slowest {slowest:.2f}), server's CPU {cpu:.2f} s, peak {peak:.0f} MB"
+            f"{what:>28}: {wall:.2f} s (slowest {slowest:.2f}); CPU of the server {cpu:.2f} s and of "
+            f"the browser {browser:.2f} s; server's peak {peak:.0f} MB"
         )
 
     timed("first view, from the command", lambda: page.goto(server.stdout.readline()))
