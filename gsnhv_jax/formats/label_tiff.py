@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO
 
+import imagecodecs
 import numpy as np
 import tifffile
 
@@ -105,10 +106,15 @@ def _encoded_tiles(bounds: Box, paint: Painter, smaller: _SmallerLevel) -> Itera
             return blank, None
         full = np.zeros((_TILE, _TILE), "<i4")
         full[: ids.shape[0], : ids.shape[1]] = ids
-        return zlib.compress(full.tobytes(), 1), zlib.compress(full[::_STEP, ::_STEP].tobytes(), 1)
+        return _deflate(full), _deflate(full[::_STEP, ::_STEP])
 
     tiles = list(tiles_in(bounds, (_TILE, _TILE), bounds))
     for tile, (whole, reduced) in zip(tiles, ordered_map(encode, map(paint, tiles)), strict=True):
         if reduced:
             smaller.add(tile, reduced)
         yield whole
+
+
+def _deflate(ids: np.ndarray) -> bytes:
+    """zlib-ng's second level is faster than zlib's first, and smaller."""
+    return bytes(imagecodecs.zlibng_encode(np.ascontiguousarray(ids), 2))
