@@ -44,9 +44,9 @@ def eight_bit_converter(
             f"{name}: {dtype} values from {low:g} to {high:g} leave it unclear what white is; "
             "convert them to uint8, 0 to 255"
         )
-    table = np.minimum(np.arange(_LEVELS) // _step(brightest, np.flatnonzero(used), bits), 255).astype(
-        np.uint8
-    )
+    step = _step(brightest, np.flatnonzero(used), bits)
+    # Where the step is a fraction, a widened value may have been rounded down.
+    table = np.minimum((np.arange(_LEVELS) + 1.5 * bool(step % 1)) // step, 255).astype(np.uint8)
     return lambda values: table.take(values.astype(np.intp) if dtype.kind == "f" else values, mode="clip")
 
 
@@ -59,8 +59,19 @@ def _step(brightest: np.ndarray, used: np.ndarray, bits: int | None) -> float:
     # Writers state 16 bits whatever the camera gave, and some shift the bits that they state to the top.
     if bits and 8 <= bits < 16 and glass < 2**bits:
         return 2 ** (bits - 8)
-    spacing = int(np.quantile(np.diff(used), 0.25)) if len(used) > 16 else 1
-    if spacing > 1 and glass < 256 * spacing and np.mean(used % spacing == 0) > 0.8:
+    if (spacing := _spacing(used[used <= glass])) and glass < 256 * spacing:
         return spacing  # Widened from 8 bits, however dim those were.
     bits = next(usual for usual in _USUAL_BITS if glass < 2**usual)
     return 2 ** (bits - 8) if bits == 8 or glass >= _DIM * 2**bits else glass / _GLASS
+
+
+def _spacing(used: np.ndarray) -> float | None:
+    """The factor, whole or not, of which the rising levels `used` are multiples, if it is 2 or more."""
+    if len(used) <= 16 or (usual := int(np.quantile(gaps := np.diff(used), 0.25))) < 2:
+        return None
+    if np.mean(used % usual == 0) > 0.8:
+        return usual
+    counts = np.arange(1, 256)  # What the highest level may have been.
+    misses = np.abs(np.rint(used / (factors := used[-1] / counts[:, None])) * factors - used).mean(axis=1)
+    fits = (misses < 0.6) & (np.abs(factors[:, 0] - gaps[gaps <= usual + 1].mean()) < 0.5)
+    return float(factors[np.where(fits, misses, np.inf).argmin(), 0]) if usual > 4 and fits.any() else None

@@ -211,3 +211,9 @@ def test_hidden_files_are_passed_over_and_links_are_followed_without_looping(tmp
     (tmp_path / "in/a/loop").symlink_to(tmp_path / "in")
     found = [path.relative_to(tmp_path / "in").as_posix() for path in visible_files(tmp_path / "in")]
     assert found == ["a/f.png", "b.png", "link/g.png"]
+
+
+@pytest.mark.parametrize("factor", [13.1, 0.2 * 257, 60.3, 0.35 * 257])
+@pytest.mark.parametrize("rounding", [np.floor, np.rint])
+def test_values_that_were_widened_by_a_fraction_go_back_to_8_bits(factor, rounding):
+    np.testing.assert_array_equal(as_rgb(rounding(RGB * factor).astype(np.uint16)), RGB)
