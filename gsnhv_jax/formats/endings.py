@@ -6,7 +6,6 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
-import tifffile
 
 _TAIL = 4096
 
@@ -32,6 +31,8 @@ def is_cut_short(path: Path) -> bool:
                 with gzip.open(path) as unpacked:
                     unpacked.seek(0, 2)
             case ".tif":
+                import tifffile
+
                 with tifffile.TiffFile(path) as tiff:
                     pages = [level.keyframe for level in tiff.series[0].levels]
                     ends = [np.add(page.dataoffsets, page.databytecounts).max() for page in pages]

@@ -140,7 +140,6 @@ class SegmentJob(SlideJob["NucleiNetwork", Nuclei]):
         self, slide: Slide, area: AnalysedArea, folder: OutputFolder, progress: Progress | None
     ) -> dict[str, Any]:
         from gsnhv_jax.jobs.nuclei_journal import NucleiJournal
-        from gsnhv_jax.jobs.relabelling import relabel
         from gsnhv_jax.nuclei.scan import TiledSegmentation
 
         network, missing = self.loaded, folder.missing(self.wanted(slide)[0])
@@ -148,8 +147,11 @@ class SegmentJob(SlideJob["NucleiNetwork", Nuclei]):
             network, slide, area, tile=self.tile, tta=self.tta, embed=_EMBEDDINGS in missing
         )
         settings = self.options() | {"tile": scan.grid.tile}
-        if not self.tta and relabel(folder, network, slide):  # Embeddings are of one view, not of eight.
-            return settings
+        if network.taught and not self.tta:  # Embeddings are of one view, not of eight.
+            from gsnhv_jax.jobs.relabelling import relabel  # It loads SciPy, which plain runs never need.
+
+            if relabel(folder, network, slide):
+                return settings
         folder.set_aside_if_foreign(TEACHING_CLICKS)
         found = NucleiJournal(TileJournal(folder.start(), slide))
         found.complete(scan, progress)

@@ -22,8 +22,8 @@ _TABLE, _EMBEDDINGS = NUCLEI_FILES.table, FILE_NAMES["embeddings"]
 
 
 def relabel(folder: OutputFolder, network: NucleiNetwork, slide: Slide) -> bool:
-    """Start `folder` and write its table, if all that differs from what it holds is the model's head."""
-    if not (network.taught and folder.differs_only_in("model", [_TABLE, _EMBEDDINGS])):
+    """Start `folder` and write its table, if all that differs from what it holds is the taught head."""
+    if not folder.differs_only_in("model", [_TABLE, _EMBEDDINGS]):
         return False
     embeddings = None
     with suppress(InputError):
