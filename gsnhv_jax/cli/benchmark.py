@@ -8,8 +8,11 @@ from rich.table import Table
 
 from gsnhv_jax.atomic import write_json
 from gsnhv_jax.cli.settings import parse_settings, settings_parser
+from gsnhv_jax.errors import InputError
 from gsnhv_jax.nuclei.recipe import NucleiRecipe
 from gsnhv_jax.runtime import tune_process
+
+_OWN_KEY = b'"matmul_peak_flops_per_second"'
 
 
 def main(argv: list[str]) -> int:
@@ -25,6 +28,8 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--image_mpp", type=float | None, help="its µm per pixel, if it states none")
     parser.add_argument("--json", type=Path | None, help="also write the figures to this file")
     arguments, recipe = parse_settings(NucleiRecipe, parser, argv)
+    if arguments.json and arguments.json.exists() and _OWN_KEY not in arguments.json.read_bytes():
+        raise InputError(f"{arguments.json} holds something other than a benchmark; choose another --json")
 
     from gsnhv_jax.data.demo import SAMPLE_MPP, SAMPLE_PATH
     from gsnhv_jax.runs.benchmark import network_throughput

@@ -15,6 +15,7 @@ import filelock
 from gsnhv_jax.errors import InputError
 from gsnhv_jax.formats.names import JobFiles
 from gsnhv_jax.formats.tables import Verbatim, write_csv
+from gsnhv_jax.jobs.repeats import repeats
 from gsnhv_jax.jobs.stamp import set_aside
 from gsnhv_jax.results.stored import StoredSlide, read_summary
 from gsnhv_jax.results.summary import Row, columns_of, table_rows
@@ -98,21 +99,19 @@ class CohortTable:
         """Each slide's summary once, with its folder as "slide", and lines on those that were left out."""
         rank = {name: number for number, name in enumerate(latest, 1)}
         folders = [path.parent for path in self.path.parent.glob(f"[!.]*/{self._files.summary}")]
-        found: dict[tuple[Any, ...], tuple[Path, dict[str, Any]]] = {}
+        found: dict[Path, dict[str, Any]] = {}
         notes = []
         # Of a folder and its copies, this call's own counts, or else the one with the shortest name.
         for folder in sorted(folders, key=lambda path: (path.name not in rank, len(path.name), path.name)):
             try:
-                summary = read_summary(folder / self._files.summary)
+                found[folder] = read_summary(folder / self._files.summary)
             except InputError as error:
                 if any((folder / name).exists() for name in self._files.in_folder[1:]):
                     notes.append(f"{self.path.name} leaves out {error}")
-                continue
-            identity = (summary["input"], summary["width"], summary["height"], _input_digest(summary))
-            first, _ = found.setdefault(identity, (folder, summary))
-            if first != folder:
-                notes.append(f"{self.path.name} leaves out {folder}, which is the same slide as {first.name}")
-        in_order = sorted(found.values(), key=lambda entry: (rank.get(entry[0].name, 0), entry[0].name))
+        for folder, first in repeats(found).items():
+            del found[folder]
+            notes.append(f"{self.path.name} leaves out {folder}, which is the same slide as {first.name}")
+        in_order = sorted(found.items(), key=lambda entry: (rank.get(entry[0].name, 0), entry[0].name))
         return [summary | {"slide": folder.name} for folder, summary in in_order], notes
 
 
@@ -120,10 +119,6 @@ def cohort_rows(summaries: Iterable[Mapping[str, Any]]) -> list[Row]:
     """One row for each summary of either job, and after it one for each of its regions."""
     rows = (row for summary in summaries for row in table_rows(summary, summary["slide"]))
     return [{key: value for key, value in row.items() if key != "zone"} for row in rows]
-
-
-def _input_digest(summary: Mapping[str, Any]) -> str | None:
-    return summary.get("made_from", {}).get("input")
 
 
 def _columns(rows: Sequence[Row]) -> list[str]:

@@ -4,6 +4,7 @@ import csv
 import logging
 import re
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,6 +13,7 @@ from gsnhv_jax.formats.names import ALL_JOBS, NUCLEI_FILES
 from gsnhv_jax.formats.tables import write_csv
 from gsnhv_jax.jobs.cohort_table import CohortTable
 from gsnhv_jax.jobs.mitosis_files import LISTED_COLUMNS, listed_rows
+from gsnhv_jax.jobs.repeats import repeats
 from gsnhv_jax.jobs.sources import as_paths
 from gsnhv_jax.jobs.stamp import set_aside
 from gsnhv_jax.jobs.update import update_folder
@@ -21,6 +23,7 @@ from gsnhv_jax.results.analysed import AnalysedSlide
 from gsnhv_jax.results.loading import load_mitoses, load_nuclei
 from gsnhv_jax.results.mitoses import check_counting
 from gsnhv_jax.results.places import Place, check_margin, places_of
+from gsnhv_jax.results.stored import read_summary
 from gsnhv_jax.results.summary import HOTSPOT_COLUMNS, Row, columns_of, data_frame, table_rows
 from gsnhv_jax.slides.inputs import Source
 from gsnhv_jax.tiling.region_files import find_region_file
@@ -137,7 +140,7 @@ def result_folders(paths: Sequence[Path]) -> dict[Path, str]:
         found = [one for one in inside if any((one / files.summary).is_file() for files in ALL_JOBS)]
         if not found:
             raise InputError(f"{given} holds no results; give the `out=` of segment or mitoses")
-        folders += found
+        folders += _without_repeats(found)
         for one in inside:
             for files in ALL_JOBS:
                 if (one / f".{files.job}-journal").exists() and not (one / files.summary).exists():
@@ -149,6 +152,18 @@ def result_folders(paths: Sequence[Path]) -> dict[Path, str]:
             longer(one) if names.count(name) > 1 else name for one, name in zip(folders, names, strict=True)
         ]
     return dict(zip(folders, names, strict=True))
+
+
+def _without_repeats(folders: list[Path]) -> list[Path]:
+    """Of a folder and its copies, the one with the shortest name."""
+    summaries = {}
+    for folder in sorted(folders, key=lambda folder: len(folder.name)):
+        with suppress(InputError):  # It is named when it is counted.
+            paths = (folder / files.summary for files in ALL_JOBS)
+            summaries[folder] = read_summary(next(path for path in paths if path.is_file()))
+    for folder, first in (repeated := repeats(summaries)).items():
+        _log.warning(f"{folder} is the same slide as {first.name}, and is left out")
+    return [folder for folder in folders if folder not in repeated]
 
 
 def _update(folder: Path) -> None:

@@ -25,3 +25,9 @@ def test_the_report_has_every_figure_and_they_agree(tmp_path, capsys):
         "write",
     }
     assert f"{report['parameters']:,} parameters" in capsys.readouterr().out
+
+
+def test_it_never_replaces_another_file(tmp_path, capsys):
+    (path := tmp_path / "metrics.json").write_text('{"pq": 0.5}')
+    assert main(["benchmark", "--json", str(path)]) == 1
+    assert "other than a benchmark" in capsys.readouterr().err and path.read_text() == '{"pq": 0.5}'
