@@ -117,4 +117,4 @@ def _encoded_tiles(bounds: Box, paint: Painter, smaller: _SmallerLevel) -> Itera
 
 def _deflate(ids: np.ndarray) -> bytes:
     """zlib-ng's second level is faster than zlib's first, and smaller."""
-    return bytes(imagecodecs.zlibng_encode(np.ascontiguousarray(ids), 2))
+    return bytes(imagecodecs.zlibng_encode(ids.tobytes(), 2))
