@@ -27,7 +27,7 @@ from gsnhv_jax.scoring.seen import image_checksum
 from gsnhv_jax.slides.base import ArraySlide, Fallback
 from gsnhv_jax.slides.files import stem_of
 from gsnhv_jax.slides.inputs import Source
-from gsnhv_jax.slides.open import open_slide, stated_mpp
+from gsnhv_jax.slides.open import any_lacks_scale, open_slide
 from gsnhv_jax.tiling.region_files import annotations_beside
 
 MOST_CLASSES = 100
@@ -95,7 +95,7 @@ def teach(
     """
     out = _free_model_path(out, overwrite=overwrite)
     sources, folders, unlabelled = _find_labels(as_paths(inputs), out)
-    if mpp is not None and not all(stated_mpp(source.path, source.scene) for source in sources):
+    if mpp is not None and any_lacks_scale((source.path, source.scene) for source in sources):
         mpp = Fallback(mpp)
 
     results = [load_nuclei(folder) for folder in folders]
