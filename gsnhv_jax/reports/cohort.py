@@ -84,7 +84,7 @@ def find_outliers(slides: Sequence[Row]) -> Flags:
 def write_cohort_report(path: Path, rows: Sequence[Row], records: Mapping[str, AnalysedSlide]) -> None:
     """Write the page on a table of counts, with the thumbnails of `records`, which go by `slide`."""
     if path.exists() and not is_our_page(path):
-        _log.warning(f"{path} was not written by gsnhv, so there is no report; move it to get one")
+        _log.warning(f"{path} was edited or not written by gsnhv, and is kept; move it to get a new report")
         return
     has_nuclei = "inflammatory_per_mm2" in columns_of(rows)
     if not has_nuclei:

@@ -2,6 +2,7 @@
 
 import base64
 import math
+import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -179,13 +180,19 @@ def write_report(
         legend=legend or {},
         version=__version__,
     )
+    content = page.encode(errors="backslashreplace")
     with atomic_path(path) as partial:
-        partial.write_text(page, encoding="utf-8", errors="backslashreplace")
+        partial.write_bytes(content + _seal(content))
 
 
 def is_our_page(path: Path) -> bool:
-    """Whether `write_report` wrote this file."""
-    return path.is_file() and b"<dt>software</dt><dd>gsnhv " in path.read_bytes()
+    """Whether this file is just as `write_report` wrote it."""
+    content, length = path.read_bytes() if path.is_file() else b"", len(_seal(b""))
+    return content[-length:] == _seal(content[:-length])
+
+
+def _seal(content: bytes) -> bytes:
+    return f"\n<!-- gsnhv {zlib.crc32(content):08x} -->\n".encode()
 
 
 def overview(slide: AnalysedSlide, marks: Iterable[Mark] = ()) -> Picture:

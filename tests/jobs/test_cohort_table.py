@@ -144,3 +144,13 @@ def test_a_table_that_a_spreadsheet_holds_open_fails_nothing(tmp_path, monkeypat
     assert (len(read(tmp_path)), "open in another program" in caplog.text) == (1, True)
     add_result(tmp_path, "b")
     assert len(read(tmp_path)) == 2
+
+
+def test_the_page_follows_the_table_until_someone_edits_it(tmp_path, caplog):
+    add_result(tmp_path, "first")
+    add_result(tmp_path, "second")
+    page = tmp_path / "cohort.html"
+    assert b"second" in page.read_bytes()
+    page.write_bytes(edited := page.read_bytes().replace(b"second", b"second (check this one)"))
+    add_result(tmp_path, "third")
+    assert page.read_bytes() == edited and "was edited" in caplog.text

@@ -146,4 +146,4 @@ def test_files_that_were_cut_short_are_made_again():
         file.write_bytes(content[: len(content) // 2])
     segment("in/scan.tif", "out")
     assert [file.read_bytes() for file in files[:3]] == whole[:3]
-    assert files[3].read_text().rstrip().endswith("</html>")
+    assert "</html>" in files[3].read_text()
