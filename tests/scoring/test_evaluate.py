@@ -34,7 +34,7 @@ class Oracle:
         )
         self.probabilities, self.calls = np.tile(probabilities, (len(TYPES), 1)), []
 
-    def __call__(self, rgb, mpp, tta):
+    def __call__(self, rgb, mpp, tta, embeddings, any_stain):
         self.calls.append((rgb.shape[0], mpp, tta))
         return Found(
             cv2.resize(LABELS, rgb.shape[:2], interpolation=cv2.INTER_NEAREST_EXACT), self.probabilities
