@@ -1,12 +1,12 @@
-# The bundled `colon` model, with the paper's classes, from `default`: about 8 minutes of one core.
+# The bundled `colon` model, with the paper's classes, from `default`: about 6 minutes of one core.
 # Its scores are in gsnhv_jax/weights/colon.md.
 #   python train.py --config configs/colon.yaml --data.root DATA --out RUN
 init: default
 init_rate: 1
 head_only: 0
 seed: 100
-steps: 2200
-validate_every: 2200
+steps: 1600
+validate_every: 1600
 log_every: 100
 patch: 192
 batch_size: 6

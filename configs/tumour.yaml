@@ -1,4 +1,4 @@
-# The bundled `tumour` model, from `default`: about 15 minutes of one core.
+# The bundled `tumour` model, from `default`: about 12 minutes of one core.
 # Its scores are in gsnhv_jax/weights/tumour.md.
 #   python train.py --config configs/tumour.yaml --data.root DATA --out RUN
 terms: For non-commercial use only, as it learnt from OCELOT (CC BY-NC 4.0) and Kumar (CC BY-NC-SA 4.0).
@@ -6,8 +6,8 @@ init: default
 init_rate: 1
 head_only: 0
 seed: 200
-steps: 4200
-validate_every: 4200
+steps: 3000
+validate_every: 3000
 log_every: 100
 patch: 192
 batch_size: 6
