@@ -27,7 +27,11 @@ def slide_parser(command: str, description: str) -> ArgumentParser:
     add = parser.add_argument
     add("inputs", nargs="+", metavar="INPUT", help="an image, a slide or a folder of them")
     add("--out", required=True, metavar="DIR", help="gets a folder of results for each input")
-    add("--model", default="default", help="a bundled name, a run's folder or an exported model")
+    add(
+        "--model",
+        default="default",
+        help="a run's folder, a model file or a bundled name: for nuclei, default, colon or tumour",
+    )
     add(
         "--mpp",
         type=float,

@@ -100,7 +100,11 @@ def _point_parts(
         )
         for window in windows
     ]
-    return parts, set(points.classes), [f"points outside the image, left out: {outside}"] if outside else []
+    return (
+        parts,
+        set(points.classes.tolist()),
+        [f"points outside the image, left out: {outside}"] if outside else [],
+    )
 
 
 def _off_the_image(image: Path, labels: Path, frame: Box) -> InputError:

@@ -29,6 +29,7 @@ _TYPING_WEIGHT = 0.25  # Of the mean F_c in a model's score, beside its PQ.
 # outlines new ones better than either end.
 _BLENDS = (1.0, 0.5, 0.25)
 _FEW_IMAGES = 100
+_LEAST_PQ_KEPT = 0.95  # With more images than that, better classes may be worth slightly worse outlines.
 
 
 class Phase(NamedTuple):
@@ -64,7 +65,8 @@ class NucleiTask(Task):
         self._recipe, self._draw, self._own = recipe, draw, module
         self.validation, self.start = validation, start
         class_names, self._allowed = data.class_names, data.allowed
-        self._blends = _BLENDS if sum(len(its.train) for its in data.sets) < _FEW_IMAGES else _BLENDS[:1]
+        few = sum(len(its.train) for its in data.sets) < _FEW_IMAGES
+        self._blends, self._floor = (_BLENDS, 1.0) if few else (_BLENDS[:1], _LEAST_PQ_KEPT)
         if start:
             terms = recipe.terms or start.description.terms
             self.description = replace(start.description, class_names=class_names, terms=terms)
@@ -200,6 +202,6 @@ class NucleiTask(Task):
         }
         pq = outline_score(scores)
         score = pq + _TYPING_WEIGHT * sum(typing.values()) / max(len(typing), 1)
-        eligible = phase.head_only or pq >= self._starting_pq
+        eligible = phase.head_only or pq >= self._floor * self._starting_pq
         pictures = self.validation.pictures(maps, network)
         return Validation(score if eligible else None, scalars | typing, pictures, variables)
