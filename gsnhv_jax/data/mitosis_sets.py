@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -14,8 +14,10 @@ from gsnhv_jax.data.mitosis_points import read_midog, read_mitos_pixels, read_mi
 from gsnhv_jax.errors import InputError
 from gsnhv_jax.formats.annotations import read_annotations, read_points
 from gsnhv_jax.formats.points import read_point_table
+from gsnhv_jax.slides.base import Fallback
 from gsnhv_jax.slides.files import is_picture, visible_files
 from gsnhv_jax.slides.images import decoding, open_header
+from gsnhv_jax.slides.open import any_lacks_scale
 
 # Scanner letter, case, frame. Both scanners saw the same slides, so A03 and H03 are one case.
 _MITOS_NAME = re.compile(r"([AH])(\d\d)_\d\d([A-D][a-d])?")
@@ -94,6 +96,7 @@ def load_mitosis_set(
     if len({frame.path for frame in frames}) < len(frames):
         twice = next(frame for frame in frames if sum(other.path == frame.path for other in frames) > 1)
         raise InputError(f"{twice.path}: labelled by two files; keep one of them")
+    frames = _filling_in(frames, mpp)
 
     labelled = {frame.path for frame in frames}
     painted = {frame.path.stem + end for frame in frames for end in ("_mitosis", "_not_mitosis")}
@@ -135,7 +138,14 @@ def load_unlabelled(path: str | Path, mpp: float | None) -> list[MitosisFrame]:
                 frames.append(frame)
     if not frames:
         raise InputError(f"{root}: no colour images outside a test folder; give a folder of H&E images")
-    return frames
+    return _filling_in(frames, mpp)
+
+
+def _filling_in(frames: list[MitosisFrame], mpp: float | None) -> list[MitosisFrame]:
+    """Where only some files state a scale, the given `mpp` is for the others, and overrides none."""
+    if mpp is None or not any_lacks_scale((frame.path, None) for frame in frames if frame.mpp is mpp):
+        return frames
+    return [replace(frame, mpp=Fallback(mpp)) if frame.mpp is mpp else frame for frame in frames]
 
 
 def _crops(root: Path, files: list[Path], mpp: float | None) -> Iterator[MitosisFrame]:

@@ -5,6 +5,7 @@ from PIL import Image
 
 from gsnhv_jax import InputError
 from gsnhv_jax.data.mitosis_sets import load_mitosis_set
+from gsnhv_jax.slides.open import open_labelled
 
 
 def lay_out(root, files):
@@ -111,6 +112,13 @@ def test_a_case_on_both_sides_is_refused_until_whole_cases_are_named(tmp_path):
 def test_unclear_sets_are_refused_with_the_cause(tmp_path, files, cause):
     with pytest.raises(InputError, match=cause):
         load_mitosis_set(lay_out(tmp_path, files))
+
+
+def test_a_given_scale_fills_in_for_the_frames_that_state_none(tmp_path):
+    lay_out(tmp_path, {"a.png": 9, "a_mitosis.csv": "", "b_mitosis.csv": ""})
+    Image.new("RGB", (9, 4), "pink").save(tmp_path / "b.png", dpi=(101_600, 101_600))
+    frames = load_mitosis_set(tmp_path, mpp=0.5).train
+    assert [open_labelled(frame.path, frame.mpp).mpp for frame in frames] == pytest.approx([0.5, 0.25])
 
 
 def test_the_real_frames(real_data):
