@@ -1,6 +1,6 @@
 # The bundled mitosis detector: the mitosis job's defaults, on frames, crops and tissue without labels.
 #   gsnhv train --config configs/mitosis.yaml --data.root DATA --out RUN
-# It takes about 40 minutes on one CPU core. Training fetches ResNet-18's ImageNet weights (47 MB); the detector needs no download.
+# It takes 42 minutes of CPU time. Training fetches ResNet-18's ImageNet weights (47 MB); the detector needs no download.
 # Add `--init default` to go on from the bundled weights. Its data and scores are in gsnhv_jax/weights/mitosis.md.
 job: mitosis
 data:
