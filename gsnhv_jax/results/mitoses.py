@@ -147,16 +147,17 @@ class Mitoses(Detections):
     def overlay(self, box: Box | tuple[int, int, int, int] | None = None) -> np.ndarray:
         """(H, W, 3) uint8: the image, or `box` of it, with a ring round each mitosis and the hot spot."""
         shown = self._shown(box)
-        rgb = np.array(self.slide.read(shown), order="C")
         axes = np.rint(np.divide(RING_UM, self.slide.mpp_xy)).astype(int).tolist()
         centres = self.points[self.within(shown.grown(max(axes) + 4))].astype(int) - shown[:2]
         lines = [(cv2.ellipse2Poly(centre, axes, 0, 0, 360, 6), RING_COLOUR) for centre in centres.tolist()]
         if spot := self.hotspot():
             lines.append((np.rint(spot.outline.exterior.coords) - shown[:2], HOTSPOT_COLOUR))
+        margin = 2 * max(axes) + 8  # OpenCV draws a line that the edge cuts a little differently.
+        rgb = np.pad(self.slide.read(shown), [(margin,), (margin,), (0,)]).copy(order="C")
         for points, colour in lines:
             for ink, width in (((0, 0, 0), 4), (colour, 2)):
-                cv2.polylines(rgb, [np.asarray(points, np.int32)], True, ink, width)
-        return rgb
+                cv2.polylines(rgb, [np.asarray(points, np.int32) + margin], True, ink, width)
+        return rgb[margin:-margin, margin:-margin].copy()
 
     def subjects(self, points: np.ndarray) -> np.ndarray:
         """The candidate that a verdict at each of (M, 2) points is about: the nearest within 8 µm.
