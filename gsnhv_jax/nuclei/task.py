@@ -27,7 +27,7 @@ from gsnhv_jax.training.task import Task, Validation, Variables
 _TYPING_WEIGHT = 0.25  # Of the mean F_c in a model's score, beside its PQ.
 # How far from the starting weights to the fine-tuned ones a model lies. On a few images, part of the way
 # outlines new ones better than either end.
-_BLENDS = (1.0, 0.5, 0.25)
+_BLENDS: tuple[float, ...] = (1.0, 0.5, 0.25)
 _FEW_IMAGES = 100
 _LEAST_PQ_KEPT = 0.95  # With more images than that, better classes may be worth slightly worse outlines.
 
