@@ -123,11 +123,13 @@ def _load_pairs(root: Path, scale: Scale, scheme: tuple[str, ...], progress: Pro
 
 
 def _load(part: LabelledWindow, coded_classes: Sequence[str], class_names: Sequence[str]) -> LabelledImage:
-    rgb, truth, mpp = part.read()
-    types = class_mapping(name_codes(truth.classes.tolist(), coded_classes), class_names)
+    rgb, truth, size = part.read()
+    types, mpp = class_mapping(name_codes(truth.classes.tolist(), coded_classes), class_names), min(size)
     if isinstance(truth, Points):
-        return LabelledImage.of_points(rgb, truth.xy, types, None, mpp)
-    return LabelledImage(rgb, truth.ids, types, truth.valid, mpp, truth.notes)
+        image = LabelledImage.of_points(rgb, truth.xy, types, None, mpp)
+    else:
+        image = LabelledImage(rgb, truth.ids, types, truth.valid, mpp, truth.notes)
+    return image.at_scale(mpp, own=size)  # Makes oblong pixels square.
 
 
 def _cut_in_two(sample: Sample, fraction: float) -> tuple[list[Sample], list[Sample]]:

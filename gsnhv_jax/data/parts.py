@@ -17,7 +17,7 @@ from gsnhv_jax.formats.drawing import Drawing, sort_shapes
 from gsnhv_jax.formats.labels import ARRAY_SUFFIXES, Labels, read_label_array
 from gsnhv_jax.formats.points import read_point_table
 from gsnhv_jax.geometry.boxes import Box
-from gsnhv_jax.slides.base import MAX_MPP, Slide, check_mpp
+from gsnhv_jax.slides.base import MAX_MPP, Fallback, PixelSize, Slide, check_mpp
 from gsnhv_jax.slides.files import SLIDE_SUFFIXES
 from gsnhv_jax.slides.open import open_labelled
 
@@ -37,10 +37,10 @@ class Scale(NamedTuple):
 
 @dataclass(frozen=True)
 class LabelledWindow:
-    """An image, or a window of one. `read` gives its RGB pixels, its nuclei and its µm per pixel."""
+    """An image, or a window of one. `read` gives its RGB pixels, its nuclei and its pixels' size."""
 
     window: Box | None
-    read: Callable[[], tuple[np.ndarray, Labels | Points, float]]
+    read: Callable[[], tuple[np.ndarray, Labels | Points, PixelSize]]
 
 
 def find_parts(image: Path, labels: Path, scale: Scale) -> tuple[list[LabelledWindow], set[str], list[str]]:
@@ -49,15 +49,15 @@ def find_parts(image: Path, labels: Path, scale: Scale) -> tuple[list[LabelledWi
         return [whole_image(image, labels, scale)], set(read_label_array(labels).classes), []
     if labels.suffix.lower() == ".csv":
         table = read_point_table(labels)
-        with _open(image, scale) as (slide, mpp):
-            return _point_parts(image, labels, Points(table.xy, table.classes), slide, mpp)
+        with _open(image, scale) as slide:
+            return _point_parts(image, labels, Points(table.xy, table.classes), slide)
 
     drawn = read_annotations(labels)
-    with _open(image, scale, drawn.mpp) as (slide, mpp):
+    with _open(image, scale, drawn.mpp) as slide:
         frame, origin = Box(0, 0, slide.width, slide.height), origin_of(labels, slide.offset)
-        drawing = sort_shapes(drawn, mpp, origin)
+        drawing = sort_shapes(drawn, slide.mpp, origin)
         if not len(drawing.classes) and len((points := read_points(labels)).xy):
-            return _point_parts(image, labels, points._replace(xy=points.xy + origin), slide, mpp)
+            return _point_parts(image, labels, points._replace(xy=points.xy + origin), slide)
     if drawing.annotated is None and (
         image.suffix.lower() in SLIDE_SUFFIXES or frame.width * frame.height > LARGEST_WHOLE_IMAGE
     ):
@@ -65,7 +65,7 @@ def find_parts(image: Path, labels: Path, scale: Scale) -> tuple[list[LabelledWi
             f"{labels} marks no region on its slide, so undrawn nuclei would be learnt as background. "
             "Draw a rectangle around each area in which all nuclei are outlined, and export it too."
         )
-    windows = _windows(drawing.annotated, frame, mpp)
+    windows = _windows(drawing.annotated, frame, slide.mpp)
     within = drawing.nuclei.query(shapely.box(*frame), "intersects")
     outside = len(drawing.classes) - len(within)
     if not windows or outside > len(within):
@@ -73,7 +73,7 @@ def find_parts(image: Path, labels: Path, scale: Scale) -> tuple[list[LabelledWi
     notes = [*drawing.notes, *([f"outlines outside the image, left out: {outside}"] if outside else [])]
     parts = [
         LabelledWindow(
-            window if len(windows) > 1 else None, partial(_read_window, image, drawing, window, mpp)
+            window if len(windows) > 1 else None, partial(_read_window, image, drawing, window, slide.mpp_xy)
         )
         for window in windows
     ]
@@ -81,7 +81,7 @@ def find_parts(image: Path, labels: Path, scale: Scale) -> tuple[list[LabelledWi
 
 
 def _point_parts(
-    image: Path, labels: Path, points: Points, slide: Slide, mpp: float
+    image: Path, labels: Path, points: Points, slide: Slide
 ) -> tuple[list[LabelledWindow], set[str], list[str]]:
     """Unmarked nuclei are not learnt as background, so points need no regions, even on a slide."""
     frame = Box(0, 0, slide.width, slide.height)
@@ -93,10 +93,10 @@ def _point_parts(
     windows = [frame]
     if frame.width * frame.height > LARGEST_WHOLE_IMAGE:
         cells = np.unique(points.xy // _GRID, axis=0) * _GRID
-        windows = _windows(shapely.union_all(shapely.box(*cells.T, *(cells + _GRID).T)), frame, mpp)
+        windows = _windows(shapely.union_all(shapely.box(*cells.T, *(cells + _GRID).T)), frame, slide.mpp)
     parts = [
         LabelledWindow(
-            window if len(windows) > 1 else None, partial(_read_points, image, points, window, mpp)
+            window if len(windows) > 1 else None, partial(_read_points, image, points, window, slide.mpp_xy)
         )
         for window in windows
     ]
@@ -120,37 +120,42 @@ def whole_image(image: Path, labels: Path, scale: Scale) -> LabelledWindow:
 
 
 @contextmanager
-def _open(image: Path, scale: Scale, annotated: float | None = None) -> Iterator[tuple[Slide, float]]:
-    """The image and its µm per pixel: as given, else as it states, else as its annotations do."""
-    # Any scale opens it; `stated_mpp` is the file's own.
-    with open_labelled(image, scale.given or MAX_MPP) as slide:
-        mpp = slide.mpp if scale.given else slide.stated_mpp or annotated or scale.default
-        yield slide, check_mpp(mpp, str(image), "data.mpp")
+def _open(image: Path, scale: Scale, annotated: float | None = None) -> Iterator[Slide]:
+    """The image at its scale: as given, else as it states, else as its annotations do."""
+    last_resort = annotated or scale.default
+    # Any scale opens it, so that the message can name the setting that is needed here.
+    with open_labelled(image, scale.given or Fallback(last_resort or MAX_MPP)) as slide:
+        check_mpp(scale.given or slide.stated_mpp or last_resort, str(image), "data.mpp")
+        yield slide
 
 
-def _read_whole(image: Path, labels: Path, scale: Scale) -> tuple[np.ndarray, Labels, float]:
+def _read_whole(image: Path, labels: Path, scale: Scale) -> tuple[np.ndarray, Labels, PixelSize]:
     truth = read_label_array(labels)
-    with _open(image, scale) as (slide, mpp):
+    with _open(image, scale) as slide:
         height, width = truth.ids.shape
         if (width, height) != (slide.width, slide.height):
             raise InputError(
                 f"{labels} is {width} × {height} but {image.name} is {slide.width} × {slide.height}. "
                 "Export the labels at the image's own size."
             )
-        return slide.read(0, 0, width, height), truth, mpp
+        return slide.read(0, 0, width, height), truth, slide.mpp_xy
 
 
-def _read_window(image: Path, drawing: Drawing, window: Box, mpp: float) -> tuple[np.ndarray, Labels, float]:
-    return _pixels(image, window, mpp), drawing.labels(*window[:2], window.width, window.height), mpp
+def _read_window(
+    image: Path, drawing: Drawing, window: Box, size: PixelSize
+) -> tuple[np.ndarray, Labels, PixelSize]:
+    return _pixels(image, window), drawing.labels(*window[:2], window.width, window.height), size
 
 
-def _read_points(image: Path, points: Points, window: Box, mpp: float) -> tuple[np.ndarray, Points, float]:
+def _read_points(
+    image: Path, points: Points, window: Box, size: PixelSize
+) -> tuple[np.ndarray, Points, PixelSize]:
     inside = ((points.xy >= window[:2]) & (points.xy < window[2:])).all(axis=1)
-    return _pixels(image, window, mpp), Points(points.xy[inside] - window[:2], points.classes[inside]), mpp
+    return _pixels(image, window), Points(points.xy[inside] - window[:2], points.classes[inside]), size
 
 
-def _pixels(image: Path, window: Box, mpp: float) -> np.ndarray:
-    with open_labelled(image, mpp) as slide:
+def _pixels(image: Path, window: Box) -> np.ndarray:
+    with open_labelled(image, MAX_MPP) as slide:
         return slide.read(*window[:2], window.width, window.height).copy()
 
 

@@ -58,14 +58,17 @@ class LabelledImage:
         inside = ((points >= 0) & (points < rgb.shape[1::-1])).all(axis=1)
         return self.of_points(rgb, points[inside], self.types[inside], valid, self.mpp)
 
-    def at_scale(self, mpp: float) -> "LabelledImage":
-        """The image at `mpp` µm per pixel, without any nucleus that falls between its pixels."""
-        zoom = self.mpp / mpp
-        size = [max(round(side * zoom), 1) for side in self.labels.shape[::-1]]
+    def at_scale(self, mpp: float, own: tuple[float, float] | None = None) -> "LabelledImage":
+        """The image at `mpp` µm per pixel, without any nucleus that falls between its pixels.
+
+        `own` is the µm across and down of its pixels, where they are not square.
+        """
+        zoom = np.divide(own or (self.mpp, self.mpp), mpp)
+        size = np.rint(zoom * self.labels.shape[::-1]).clip(1).astype(int).tolist()
         if size[::-1] == list(self.labels.shape):
             return replace(self, mpp=mpp)
         nearest = partial(cv2.resize, dsize=size, interpolation=cv2.INTER_NEAREST_EXACT)
-        rgb = cv2.resize(self.rgb, size, interpolation=cv2.INTER_AREA if zoom < 1 else cv2.INTER_CUBIC)
+        rgb = cv2.resize(self.rgb, size, interpolation=cv2.INTER_AREA if zoom.max() < 1 else cv2.INTER_CUBIC)
         valid = None if self.valid is None else nearest(self.valid.astype(np.uint8)) > 0
         if self.points is None:
             return self._relabelled(rgb, nearest(self.labels.astype(np.float32)).astype(np.int32), valid, mpp)

@@ -23,6 +23,7 @@ from gsnhv_jax.progress import Progress
 from gsnhv_jax.runs.data_summary import DataSummary
 from gsnhv_jax.runs.training_report import report_model
 from gsnhv_jax.runtime import reuse_freed_memory
+from gsnhv_jax.scoring.report import REPORT_FILE
 from gsnhv_jax.training.loop import fit
 from gsnhv_jax.training.run_folder import claim_run, stored_setting
 from gsnhv_jax.training.task import Variables
@@ -112,6 +113,9 @@ def train_nuclei(
         "init_model": record["init"],
     }
     with claim_run(out, asdict(recipe) | found):
+        if (out / REPORT_FILE).exists() and (out / MODEL_FILE).exists():
+            tell(f"{out} is finished, and is left as it is.")
+            return NucleiNetwork.load(out, module=module)
         if jax.process_index() == 0:
             tell(f"Check the overlays in {summary.write(out)}")
         best = fit(task, _loop_settings(recipe), out, progress, on_best=save)

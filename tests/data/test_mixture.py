@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 import pytest
 import shapely
+import tifffile
 from PIL import Image
 
 from gsnhv_jax import InputError
@@ -169,3 +170,14 @@ def test_a_given_scale_fills_in_where_only_some_images_state_one(tmp_path):
 def test_numbered_classes_can_be_mapped_by_number(tmp_path):
     entry = NucleiSetConfig(outlined(tmp_path, ["1", "2"]), classes={1: "tumour", 2: "stromal"})
     assert labels_of(Mixture(DataConfig(mpp=0.25, validation=0, sets=(entry,)), 0)) == ["tumour", "stromal"]
+
+
+def test_oblong_pixels_are_made_square_with_their_labels(tmp_path):
+    pixels, mask = np.full((32, 64, 3), 200, np.uint8), np.zeros((32, 64), np.uint8)
+    pixels[10:15, 20:30], mask[10:15, 20:30] = 0, 1
+    tifffile.imwrite(tmp_path / "a.tif", pixels, photometric="rgb", resolution=(4e4, 2e4), resolutionunit=3)
+    Image.fromarray(mask).save(tmp_path / "a_mask.png")
+    image = Mixture(DataConfig(str(tmp_path), validation=0), 0).sets[0].train[0].load()
+    assert (image.mpp, image.rgb.shape) == (0.25, (64, 64, 3))
+    assert image.labels[20:30, 20:30].sum() == image.labels.sum() == 100
+    np.testing.assert_array_equal(image.rgb[..., 0] < 100, image.labels > 0)

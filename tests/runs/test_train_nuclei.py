@@ -133,3 +133,9 @@ def test_two_processes_on_loopback_match_one(run, tmp_path):
 )
 def test_every_config_parses_and_options_win_over_it(config):
     assert recipe_of("--steps", "7", "--config", str(config)).steps == 7
+
+
+def test_repeating_a_finished_run_keeps_what_was_edited_in_it(run):
+    (run / "metrics.json").write_text(edited := (run / "metrics.json").read_text() + "\n")
+    assert main(["train", *TINY, "--out", str(run)]) == 0
+    assert (run / "metrics.json").read_text() == edited
