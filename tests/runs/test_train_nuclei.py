@@ -129,7 +129,8 @@ def test_two_processes_on_loopback_match_one(run, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "config", [path for path in sorted(ROOT.glob("configs/*.yaml")) if "quadra" not in path.name]
+    "config",
+    [path for path in sorted(ROOT.glob("configs/*.yaml")) if "job: mitosis" not in path.read_text("utf-8")],
 )
 def test_every_config_parses_and_options_win_over_it(config):
     assert recipe_of("--steps", "7", "--config", str(config)).steps == 7

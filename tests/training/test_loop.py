@@ -103,7 +103,10 @@ def test_sigterm_saves_the_step_under_way_and_the_run_resumes_exactly(whole, tmp
     assert losses(tmp_path) == losses(whole[0])
 
 
-def test_ctrl_c_waits_for_the_checkpoint(tmp_path, monkeypatch):
+def test_ctrl_c_waits_for_the_checkpoint(tmp_path, monkeypatch, request):
+    # A shell starts a background job with Ctrl-C ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     save = ocp.CheckpointManager.save
 
     def interrupted(*arguments, **options):
