@@ -1,4 +1,4 @@
-# The bundled `colon` model, with the paper's classes, from `default`: about 6 minutes of one core.
+# The bundled `colon` model, with the paper's classes, from `default`: about 8 minutes of one core.
 # Its scores are in gsnhv_jax/weights/colon.md.
 #   python train.py --config configs/colon.yaml --data.root DATA --out RUN
 init: default

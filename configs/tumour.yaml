@@ -1,4 +1,4 @@
-# The bundled `tumour` model, from `default`: about 12 minutes of one core.
+# The bundled `tumour` model, from `default`: about 15 minutes of one core.
 # Its scores are in gsnhv_jax/weights/tumour.md.
 #   python train.py --config configs/tumour.yaml --data.root DATA --out RUN
 terms: For non-commercial use only, as it learnt from OCELOT (CC BY-NC 4.0) and Kumar (CC BY-NC-SA 4.0).

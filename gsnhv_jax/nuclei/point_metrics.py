@@ -38,6 +38,7 @@ def summarise_points(type_pairs: np.ndarray, class_names: Sequence[str] = ()) ->
 
     Returns `f_d`, `precision`, `recall`, `true_nuclei`, `predicted_nuclei`, and:
         f1: class name -> 2 × pairs that agree on it / (points that have it + predictions that have it).
+            None for a class that no point has, whose nuclei may lie under a coarser label.
         mean_f1: the mean of those.
         accuracy: the share of the pairs that agree.
         balanced_accuracy: the mean of that share over the true classes.
@@ -48,6 +49,8 @@ def summarise_points(type_pairs: np.ndarray, class_names: Sequence[str] = ()) ->
     classed = type_pairs[type_pairs[:, 0] != -1] if len(judged) else type_pairs[:0]
     f1 = {
         name: _share(2 * (classed == index).all(axis=1).sum(), (classed == index).sum())
+        if index in classed[:, 0]
+        else None
         for index, name in enumerate(class_names)
     }
     right = judged[:, 0] == judged[:, 1]

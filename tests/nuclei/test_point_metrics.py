@@ -21,3 +21,8 @@ def test_points_without_classes_or_partners_have_no_class_scores():
     pairs = pair_points(np.array([[3.0, 3]]), np.zeros((9, 9), np.int32), np.array([-1]), None, mpp=0.25)
     scores = summarise_points(pairs, ("a",))
     assert (scores["f_d"], scores["f1"], scores["accuracy"]) == (0, {"a": None}, None)
+
+
+def test_a_class_that_no_point_has_does_not_lower_the_mean():
+    scores = summarise_points(np.array([[0, 0], [-1, 1], [-2, 1]]), ("a", "b"))
+    assert (scores["f1"], scores["mean_f1"]) == ({"a": 1, "b": None}, 1)
