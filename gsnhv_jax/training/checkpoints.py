@@ -34,6 +34,7 @@ class Checkpoints:
             try:
                 self._manager.save(step, args=ocp.args.StandardSave(tree), force=True)
             except (OSError, ValueError) as error:  # TensorStore raises the second.
+                logging.getLogger("asyncio").addFilter(_is_not_of_an_abandoned_write)
                 time.sleep(_WRITES_SETTLE_S)
                 cause = re.sub(r" \[source locations.*", "", str(error).splitlines()[0])
                 raise OSError(
@@ -58,6 +59,11 @@ class Checkpoints:
     def close(self) -> None:
         """Release the folder."""
         self._manager.close()
+
+
+def _is_not_of_an_abandoned_write(record: logging.LogRecord) -> bool:
+    """The other writes of a failed save are logged whenever they are collected, which may be at exit."""
+    return not re.search("exception was never retrieved|destroyed but it is pending", record.getMessage())
 
 
 @contextmanager

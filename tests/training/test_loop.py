@@ -120,7 +120,7 @@ def test_ctrl_c_waits_for_the_checkpoint(tmp_path, monkeypatch, request):
 
 
 FULL_DISK = """
-import pathlib, resource, sys
+import gc, pathlib, resource, sys
 import jax, numpy as np
 from gsnhv_jax.training.checkpoints import Checkpoints
 
@@ -133,6 +133,7 @@ try:
 except OSError as error:
     print(error, file=sys.stderr)
 checkpoints.close()
+gc.collect()
 restored = Checkpoints(pathlib.Path(sys.argv[1])).restore(jax.tree.map(lambda x: 0 * x, tree))
 assert (restored["7"] == tree["7"]).all()
 """
