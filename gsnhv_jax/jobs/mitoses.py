@@ -95,6 +95,9 @@ class MitosesJob(SlideJob["MitosisDetector", Mitoses]):
             raise InputError(f"`model=` takes a model of mitoses, not a {type(self.model).__name__}")
         return self.model
 
+    def options(self) -> dict[str, Any]:
+        return self.loaded.runner.settings
+
     def counting(self) -> dict[str, Any]:
         threshold = self.loaded.description.threshold if self.threshold is None else self.threshold
         return {"threshold": float(threshold), "hotspot_mm2": self.hotspot_mm2}
@@ -126,7 +129,7 @@ class MitosesJob(SlideJob["MitosisDetector", Mitoses]):
                 pq.write_table(
                     candidate_table(rows[:, :2], rows[:, 2], slide.width), file, compression="zstd"
                 )
-        return {"threshold": self.counting()["threshold"]}
+        return {"threshold": self.counting()["threshold"], **self.options()}
 
     def result(self, folder: Path, slide: AnalysedSlide) -> Mitoses:
         found = Mitoses(Rows(folder / self.FILES.table).read(), slide=slide, **self.counting())

@@ -23,8 +23,11 @@ from gsnhv_jax.jobs.cohort import Outcome
 from gsnhv_jax.jobs.driver import SlideJob
 from gsnhv_jax.jobs.journal import TileJournal
 from gsnhv_jax.jobs.nuclei_files import check_same_nuclei, write_embeddings, write_nuclei_file
+from gsnhv_jax.jobs.nuclei_journal import NucleiJournal
 from gsnhv_jax.jobs.output_folder import OutputFolder
+from gsnhv_jax.nuclei.engine import NucleiEngine, load_engine
 from gsnhv_jax.nuclei.measure import nuclei_schema
+from gsnhv_jax.nuclei.scan import TiledSegmentation
 from gsnhv_jax.progress import Progress
 from gsnhv_jax.results.analysed import AnalysedSlide
 from gsnhv_jax.results.nuclei import Nuclei
@@ -33,7 +36,6 @@ from gsnhv_jax.tiling.grid import check_tile
 from gsnhv_jax.tiling.tissue import AnalysedArea
 
 if TYPE_CHECKING:
-    from gsnhv_jax.nuclei.network import NucleiNetwork
     from gsnhv_jax.nuclei.segmenter import Segmenter
 
 _MOST_MAT_PIXELS = 2**29 - 2**20  # A variable of a .mat file holds under 2 GB.
@@ -44,7 +46,7 @@ def segment(
     inputs: str | Path | Sequence[str | Path],
     out: str | Path,
     *,
-    model: "str | Path | Segmenter | NucleiNetwork" = "default",
+    model: "str | Path | Segmenter | NucleiEngine" = "default",
     mpp: float | None = None,
     roi: str | Path | None = None,
     tile: int | None = None,
@@ -95,7 +97,7 @@ def segment(
 
 
 @dataclass(frozen=True)
-class SegmentJob(SlideJob["NucleiNetwork", Nuclei]):
+class SegmentJob(SlideJob[NucleiEngine, Nuclei]):
     """Segments one slide. The fields are `segment`'s arguments."""
 
     tile: int | None
@@ -104,11 +106,9 @@ class SegmentJob(SlideJob["NucleiNetwork", Nuclei]):
 
     FILES = NUCLEI_FILES
 
-    def load(self) -> "NucleiNetwork":
-        from gsnhv_jax.nuclei.network import NucleiNetwork
-
-        network = NucleiNetwork.load(self.model) if isinstance(self.model, str | Path) else self.model
-        if not isinstance(network, NucleiNetwork):
+    def load(self) -> NucleiEngine:
+        network = load_engine(self.model) if isinstance(self.model, str | Path) else self.model
+        if not isinstance(network, NucleiEngine):
             raise InputError(f"`model=` takes a model of nuclei, not a {type(network).__name__}")
         if not network.fingerprint:  # Or its results would pass for those of any other unsaved model.
             network = copy.copy(network)
@@ -120,7 +120,7 @@ class SegmentJob(SlideJob["NucleiNetwork", Nuclei]):
         return network
 
     def options(self) -> dict[str, Any]:
-        return {"tile": self.tile, "tta": self.tta}
+        return {"tile": self.tile, "tta": self.tta, **self.loaded.settings}
 
     def wanted(self, slide: Slide) -> tuple[list[str], list[str]]:
         if "mat" in self.formats and slide.width * slide.height > _MOST_MAT_PIXELS:
@@ -139,9 +139,6 @@ class SegmentJob(SlideJob["NucleiNetwork", Nuclei]):
     def search(
         self, slide: Slide, area: AnalysedArea, folder: OutputFolder, progress: Progress | None
     ) -> dict[str, Any]:
-        from gsnhv_jax.jobs.nuclei_journal import NucleiJournal
-        from gsnhv_jax.nuclei.scan import TiledSegmentation
-
         network, missing = self.loaded, folder.missing(self.wanted(slide)[0])
         scan = TiledSegmentation(
             network, slide, area, tile=self.tile, tta=self.tta, embed=_EMBEDDINGS in missing
@@ -173,7 +170,7 @@ class SegmentJob(SlideJob["NucleiNetwork", Nuclei]):
         write_nuclei_file(path, result, summary, plain=isinstance(slide, ArraySlide), progress=progress)
 
 
-def _digest(network: "NucleiNetwork") -> str:
+def _digest(network: Any) -> str:
     import jax
 
     digest = hashlib.sha256(repr((network.description, type(network.module))).encode())

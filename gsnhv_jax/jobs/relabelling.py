@@ -11,6 +11,7 @@ from gsnhv_jax.formats.geoparquet import write_geoparquet
 from gsnhv_jax.formats.names import FILE_NAMES, NUCLEI_FILES
 from gsnhv_jax.jobs.output_folder import OutputFolder
 from gsnhv_jax.nuclei.embedding import Embeddings
+from gsnhv_jax.nuclei.engine import NucleiEngine
 from gsnhv_jax.nuclei.measure import nuclei_schema
 from gsnhv_jax.nuclei.network import NucleiNetwork
 from gsnhv_jax.nuclei.taught import head_of
@@ -21,9 +22,9 @@ from gsnhv_jax.slides.base import Slide
 _TABLE, _EMBEDDINGS = NUCLEI_FILES.table, FILE_NAMES["embeddings"]
 
 
-def relabel(folder: OutputFolder, network: NucleiNetwork, slide: Slide) -> bool:
+def relabel(folder: OutputFolder, network: NucleiEngine, slide: Slide) -> bool:
     """Start `folder` and write its table, if all that differs from what it holds is the taught head."""
-    if not folder.differs_only_in("model", [_TABLE, _EMBEDDINGS]):
+    if not isinstance(network, NucleiNetwork) or not folder.differs_only_in("model", [_TABLE, _EMBEDDINGS]):
         return False
     embeddings = None
     with suppress(InputError):

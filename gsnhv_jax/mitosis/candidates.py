@@ -1,15 +1,14 @@
 """Candidates: the peaks of the ROI network's map or, without that network, of hematoxylin."""
 
-from functools import partial
 from typing import NamedTuple
 
 import cv2
-import jax
 import numpy as np
 
 from gsnhv_jax.geometry.boxes import Box
 from gsnhv_jax.mitosis.preprocess import PreprocessConfig, Preprocessor, fit_preprocessor, stained
 from gsnhv_jax.models.roi_fcn import RoiFCN
+from gsnhv_jax.models.runner import Runner
 from gsnhv_jax.slides.scaled import ScaledSlide
 from gsnhv_jax.slides.stains import UNMIXING, optical_density
 from gsnhv_jax.tiling.grid import Grid, Tile, pad_with_glass
@@ -52,11 +51,13 @@ def find_candidates(
     preprocessor: Preprocessor,
     network: RoiNetwork | None,
     threshold: float = -np.inf,
+    runner: Runner | None = None,
 ) -> Candidates:
     """The peaks above `threshold` in the core of `tile`, from `rgb`, its recoloured window."""
     padded = pad_with_glass(rgb, tile.shape)
     if network:
-        scores = np.asarray(_roi_logits(network.module, network.variables, preprocessor.standardise(padded)))
+        pixels = preprocessor.standardise(padded)[None]
+        scores = (runner or Runner())(network.module, network.variables, pixels, size=1)[0]
     else:
         scores = blob_scores(padded)
     rows, columns = find_peaks(scores[: -(-rgb.shape[0] // STRIDE), : -(-rgb.shape[1] // STRIDE)], threshold)
@@ -101,8 +102,3 @@ def cut_crops(rgb: np.ndarray, xy: np.ndarray, side: int) -> np.ndarray:
     padded = cv2.copyMakeBorder(rgb, half, half, half, half, cv2.BORDER_CONSTANT, value=(255, 255, 255))
     windows = np.lib.stride_tricks.sliding_window_view(padded, (side, side, 3))
     return windows[xy[:, 1], xy[:, 0], 0]
-
-
-@partial(jax.jit, static_argnums=0)
-def _roi_logits(module: RoiFCN, variables: dict, pixels: jax.Array) -> jax.Array:
-    return module.apply(variables, pixels[None], train=False)[0]  # type: ignore[return-value]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
+from jax.typing import DTypeLike
 
 from gsnhv_jax.errors import InputError
 from gsnhv_jax.mitosis.calibration import probabilities
@@ -24,10 +25,10 @@ from gsnhv_jax.mitosis.features.backbone import Backbone
 from gsnhv_jax.mitosis.preprocess import Preprocessor
 from gsnhv_jax.models.crop_classifiers import CropClassifier
 from gsnhv_jax.models.roi_fcn import RoiFCN
+from gsnhv_jax.models.runner import Precision, Runner, feeding_threads
 from gsnhv_jax.models.saved import SavedModel, load_model
 from gsnhv_jax.results.analysing import analyse
 from gsnhv_jax.results.mitoses import Mitoses, candidate_table, check_counting
-from gsnhv_jax.runtime import reuse_freed_memory
 from gsnhv_jax.slides.base import Slide
 from gsnhv_jax.slides.scaled import ScaledSlide
 from gsnhv_jax.threads import ordered_map
@@ -66,8 +67,15 @@ class MitosisDetector:
         True
     """
 
-    def __init__(self, model: SavedModel, backbone: str | Path | None = None) -> None:
-        reuse_freed_memory()
+    def __init__(
+        self,
+        model: SavedModel,
+        backbone: str | Path | None = None,
+        *,
+        dtype: DTypeLike = "float32",
+        precision: Precision | None = None,
+    ) -> None:
+        self.runner = Runner(dtype, precision)
         self.name, self.fingerprint = model.name, model.fingerprint
         self.description = about = MitosisDescription.from_json(model.description)
         variables = jax.tree.map(
@@ -80,7 +88,7 @@ class MitosisDetector:
         )
         self.classifier = classifier_module(about.classifier, about.classifier_widths)
         self.members = list(jax.device_put(variables["members"]).values())
-        self._backbone = Backbone(str(backbone or INCEPTION)) if about.backbone else None
+        self._backbone = Backbone(str(backbone or INCEPTION), self.runner) if about.backbone else None
         if self._backbone and self._backbone.fingerprint != about.backbone:
             raise InputError(
                 f"{backbone or INCEPTION}: not the Inception-v4 weights that {model.name} was trained on; "
@@ -88,13 +96,20 @@ class MitosisDetector:
             )
 
     @classmethod
-    def load(cls, model: str | Path = "default", *, backbone: str | Path | None = None) -> Self:
+    def load(
+        cls,
+        model: str | Path = "default",
+        *,
+        backbone: str | Path | None = None,
+        dtype: DTypeLike = "float32",
+        precision: Precision | None = None,
+    ) -> Self:
         """`model` is a bundled model's name, a run's folder or a model file.
 
         A model with deep features also needs Inception-v4's weights: from Hugging Face, or from the
-        folder `backbone`. The bundled model needs none.
+        folder `backbone`. The bundled model needs none. `dtype` and `precision` are as in `Segmenter.load`.
         """
-        return cls(load_model(model, "mitosis"), backbone)
+        return cls(load_model(model, "mitosis"), backbone, dtype=dtype, precision=precision)
 
     def __call__(
         self,
@@ -117,9 +132,11 @@ class MitosisDetector:
         check_counting(threshold, None)
         least = self.description.threshold if threshold is None else threshold
 
-        def search(slide: Slide, area: AnalysedArea) -> tuple[dict[str, float], partial[Mitoses]]:
+        def search(slide: Slide, area: AnalysedArea) -> tuple[dict[str, Any], partial[Mitoses]]:
             found = ScoredPoints.join(list(TiledDetection(self, slide, area, tile).candidates()))
-            return {"threshold": least}, partial(Mitoses, candidate_table(*found, slide.width), least)
+            return {"threshold": least, **self.runner.settings}, partial(
+                Mitoses, candidate_table(*found, slide.width), least
+            )
 
         return analyse(image, mpp, roi, any_stain=any_stain, model=self, search=search)
 
@@ -127,13 +144,13 @@ class MitosisDetector:
         """The second stage's (N,) log-odds for N ≥ 1 positions in a recoloured image at the model's scale."""
         if isinstance(self.classifier, CropClassifier):
             crops = cut_crops(rgb, xy, self.classifier.side)
-            return judge_pixels(self.classifier, self.members, preprocessor.standardise(crops))
+            return judge_pixels(self.classifier, self.members, preprocessor.standardise(crops), self.runner)
 
         from gsnhv_jax.mitosis.features.describe import describe_crops
 
         crops = cut_crops(rgb, xy, FEATURE_CROP)
         described = describe_crops(crops, preprocessor.standardise(crops), self._backbone)
-        return judge_features(self.classifier, self.members, described)
+        return judge_features(self.classifier, self.members, described, self.runner)
 
 
 class TiledDetection:
@@ -161,14 +178,19 @@ class TiledDetection:
 
     def candidates(self, start: int = 0) -> Generator[ScoredPoints, None, None]:
         """Every candidate of each tile from number `start` on, with its probability."""
-        with closing(ordered_map(self._search, self.tiles[start:])) as found:
+        with closing(ordered_map(self._search, self.tiles[start:], feeding_threads())) as found:
             yield from found
 
     def _search(self, tile: Tile) -> ScoredPoints:
         about = self._detector.description
         rgb = self._preprocessor.recolour(self.view.read(tile.window))
         xy, scores = find_candidates(
-            rgb, tile, self._preprocessor, self._detector.roi, about.candidate_threshold
+            rgb,
+            tile,
+            self._preprocessor,
+            self._detector.roi,
+            about.candidate_threshold,
+            self._detector.runner,
         )
         points = xy * self.view.scale_xy
         counted = self._coverage.contains(*points.T)

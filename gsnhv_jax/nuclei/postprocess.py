@@ -3,8 +3,9 @@
 Every step has fixed thresholds and a short reach, so a nucleus does not depend on the rest of its tile.
 """
 
+import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -14,12 +15,15 @@ from gsnhv_jax.nuclei.watershed import flood
 TYPE_STRIDE = 4
 """Pixels a side that one entry of the type map covers."""
 
+Array = Any  # Of NumPy or JAX.
+
 _ENERGY_LEVELS = 4
+_MARKER, _PEAK = _ENERGY_LEVELS + 1, _ENERGY_LEVELS + 2
 _SMOOTHING_UM = 0.2
 
 
 class TileMaps(NamedTuple):
-    """A tile's predictions on the host, as float32.
+    """A tile's predictions, as float32.
 
     Attributes:
         nucleus: (H, W) probability of being in a nucleus.
@@ -71,39 +75,112 @@ class WatershedConfig:
     paper_k: float | None = None
 
 
-def edge_strength(maps: TileMaps, mpp: float) -> np.ndarray:
+class Thresholds(NamedTuple):
+    """A `WatershedConfig`'s part in the pixel-wise steps, as arrays: others then need no new compilation."""
+
+    nucleus: Array
+    marker: Array
+    peak: Array
+    edge_weight: Array
+    paper_k: Array | None
+    mpp: Array
+    smoothing: Array  # The taps of a Gaussian.
+
+    @classmethod
+    def of(cls, config: WatershedConfig, mpp: float) -> "Thresholds":
+        """For maps at `mpp` µm per pixel."""
+        sigma, is_paper = _SMOOTHING_UM / mpp, config.paper_k is not None
+        return cls(
+            np.float32(config.nucleus_threshold),
+            np.float32(0.5 if is_paper else config.marker_threshold),
+            np.float32(config.peak_threshold),
+            np.float32(config.edge_weight),
+            np.float32(config.paper_k) if is_paper else None,
+            np.float32(mpp),
+            cv2.getGaussianKernel(2 * math.ceil(3 * sigma) + 1, sigma, cv2.CV_32F).ravel(),
+        )
+
+
+class TileLevels(NamedTuple):
+    """All that the host needs of a tile, in under two bytes a pixel.
+
+    Attributes:
+        levels: (H, W) uint8. 0 is background; 1 to 4 are nucleus, and flooded from 4 down; 5 is a marker,
+            and 6 its peak.
+        types: As in `TileMaps`.
+    """
+
+    levels: np.ndarray
+    types: np.ndarray
+
+
+def tile_maps(nucleus: Array, hv: Array, core: Array | None, types: Array | None) -> TileMaps:
+    """From one tile's `NucleiMaps`, as NumPy or JAX arrays whose sides are multiples of 4."""
+    xp = nucleus.__array_namespace__()
+    middle = slice(TYPE_STRIDE // 2, None, TYPE_STRIDE)
+    logits = xp.zeros_like(nucleus[middle, middle, None]) if types is None else types[middle, middle]
+    odds = xp.exp(logits - xp.max(logits, axis=-1, keepdims=True))
+    inside, depth = (xp.tanh(plane / 2) / 2 + 0.5 for plane in (nucleus, nucleus if core is None else core))
+    return TileMaps(inside, hv[..., 0], hv[..., 1], depth, odds / xp.sum(odds, axis=-1, keepdims=True))
+
+
+def edge_strength(maps: TileMaps, mpp: Array) -> Array:
     """Eq. 9, per µm: how steeply H falls along x or V along y. Inside a nucleus both rise, and it is 0."""
-    per_um = -1 / (8 * mpp)  # Sobel's kernel gives 8 times the slope.
-    along_x = cv2.Sobel(maps.horizontal, -1, 1, 0, scale=per_um, borderType=cv2.BORDER_REPLICATE)
-    along_y = cv2.Sobel(maps.vertical, -1, 0, 1, scale=per_um, borderType=cv2.BORDER_REPLICATE)
-    return np.maximum(np.maximum(along_x, along_y, out=along_x), 0, out=along_x)
+    xp = maps.nucleus.__array_namespace__()
+    fall, mean = np.array([0.5, 0, -0.5], np.float32) / mpp, np.array([0.25, 0.5, 0.25], np.float32)  # Sobel.
+    steepest = xp.maximum(_filtered(maps.horizontal, mean, fall), _filtered(maps.vertical, fall, mean))
+    return xp.maximum(steepest, 0)
+
+
+def tile_levels(maps: TileMaps, thresholds: Thresholds) -> TileLevels:
+    """The pixel-wise steps, on NumPy or JAX arrays: inside a compiled program they run on the device."""
+    xp = maps.nucleus.__array_namespace__()
+    edge = edge_strength(maps, thresholds.mpp)
+    if thresholds.paper_k is not None:
+        height = xp.astype(edge <= thresholds.paper_k, xp.float32)  # Eq. 11
+    else:
+        height = maps.core - thresholds.edge_weight * edge
+        height = _filtered(height, thresholds.smoothing, thresholds.smoothing)
+    steps = [thresholds.marker * step / _ENERGY_LEVELS for step in range(1, _ENERGY_LEVELS + 1)]  # Eq. 10
+    levels = xp.astype(height > xp.maximum(thresholds.peak, thresholds.marker), xp.uint8) + 1
+    for step in steps:
+        levels = levels + (height > step)
+    return TileLevels(levels * (maps.nucleus > thresholds.nucleus), maps.types)
+
+
+def _filtered(plane: Array, down: Array, across: Array) -> Array:
+    """(H, W) correlated with an odd number of taps along each axis. Beyond its edges it repeats."""
+    if isinstance(plane, np.ndarray):
+        return cv2.sepFilter2D(plane, -1, across, down, borderType=cv2.BORDER_REPLICATE)
+    height, width = plane.shape
+    padded: Array = plane.__array_namespace__().pad(
+        plane, [(len(down) // 2,) * 2, (len(across) // 2,) * 2], "edge"
+    )
+    padded = sum(down[row] * padded[row : row + height] for row in range(len(down)))
+    return sum(across[column] * padded[:, column : column + width] for column in range(len(across)))
 
 
 def label_nuclei(maps: TileMaps, config: WatershedConfig, mpp: float) -> np.ndarray:
     """(H, W) int32 labels with ids 1..N, for maps at `mpp` µm per pixel. Each nucleus is 4-connected."""
-    inside = maps.nucleus > config.nucleus_threshold
-    height: np.ndarray
-    if config.paper_k is not None:
-        height, threshold = (edge_strength(maps, mpp) <= config.paper_k).astype(np.float32), 0.5  # Eq. 11
-    else:
-        height = cv2.scaleAdd(edge_strength(maps, mpp), -config.edge_weight, maps.core)
-        height, threshold = cv2.GaussianBlur(height, (0, 0), _SMOOTHING_UM / mpp), config.marker_threshold
+    return label_levels(tile_levels(maps, Thresholds.of(config, mpp)).levels, config, mpp)
 
-    seeds: np.ndarray = (inside & (height > threshold)).view(np.uint8)  # Eq. 10
+
+def label_levels(levels: np.ndarray, config: WatershedConfig, mpp: float) -> np.ndarray:
+    """The steps of `label_nuclei` that follow `tile_levels`."""
+    seeds: np.ndarray = (levels >= _MARKER).view(np.uint8)
     if radius := int(config.opening_um / mpp / 2):
         disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * radius + 1,) * 2)
         seeds = cv2.morphologyEx(seeds, cv2.MORPH_OPEN, disc)
     markers = cv2.connectedComponents(seeds, connectivity=4, ltype=cv2.CV_32S)[1]
 
     # From here on only the pixels inside nuclei are visited, a fifth or so of the tile.
-    pixels = np.flatnonzero(inside)
-    owner, heights = markers.ravel()[pixels], height.ravel()[pixels]
+    pixels = np.flatnonzero(levels > 0)
+    owner, heights = markers.ravel()[pixels], levels.ravel()[pixels]
     areas = np.bincount(owner, minlength=1)
-    peaked = np.bincount(owner[heights > config.peak_threshold], minlength=len(areas)) > 0
+    peaked = np.bincount(owner[heights == _PEAK], minlength=len(areas)) > 0
     markers.ravel()[pixels] = owner = _renumbered(owner, peaked & (areas >= config.min_marker_um2 / mpp**2))
     pending = owner == 0
-    depth = np.clip((threshold - heights[pending]) * (_ENERGY_LEVELS / threshold), 0, _ENERGY_LEVELS - 1)
-    labels = flood(markers, pixels[pending], depth.astype(np.uint8))
+    labels = flood(markers, pixels[pending], _ENERGY_LEVELS - np.minimum(heights[pending], _ENERGY_LEVELS))
     owner = labels.ravel()[pixels]
     large = np.bincount(owner, minlength=1) >= max(config.min_area_um2 / mpp**2, 1)
     labels.ravel()[pixels] = _renumbered(owner, large)
@@ -129,7 +206,9 @@ def _fill_holes(labels: np.ndarray) -> None:
             window[(hole > 0) & (window == 0)] = rim[0]
 
 
-def class_probabilities(maps: TileMaps, labels: np.ndarray, *, by_logits: bool = False) -> np.ndarray:
+def class_probabilities(
+    maps: TileMaps | TileLevels, labels: np.ndarray, *, by_logits: bool = False
+) -> np.ndarray:
     """(N, classes) float32: the mean of the type map over each nucleus of `labels`, whose ids are 1..N.
 
     `by_logits` averages before the softmax, which gives what a linear head makes of the nucleus's embedding.

@@ -2,34 +2,28 @@
 
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-import jax
 import numpy as np
 import pyarrow as pa
 
 from gsnhv_jax.geometry.boxes import Box
 from gsnhv_jax.geometry.outlines import RunLengths, find_runs
+from gsnhv_jax.nuclei.engine import NucleiEngine
 from gsnhv_jax.nuclei.measure import measure_nuclei
 from gsnhv_jax.nuclei.pieces import WindowNuclei, rescaled
-from gsnhv_jax.nuclei.postprocess import class_probabilities, label_nuclei
+from gsnhv_jax.nuclei.postprocess import class_probabilities, label_levels
 from gsnhv_jax.nuclei.stitching import Claims, offer
 from gsnhv_jax.slides.base import Slide
 from gsnhv_jax.slides.scaled import ScaledSlide
-from gsnhv_jax.threads import ordered_map, thread_count
-from gsnhv_jax.tiling.grid import WINDOWS, Grid, Tile, pad_with_glass
+from gsnhv_jax.threads import ordered_map
+from gsnhv_jax.tiling.grid import Grid, Tile, pad_with_glass
 from gsnhv_jax.tiling.tissue import AnalysedArea
 
-if TYPE_CHECKING:
-    from gsnhv_jax.nuclei.network import NucleiNetwork
 
-_ACCELERATOR_WINDOWS = (256, 512, 1024)  # Fewer calls, and less halo.
-
-
-def grid_for(network: "NucleiNetwork", bounds: Box, tile: int | None) -> Grid:
+def grid_for(network: NucleiEngine, bounds: Box, tile: int | None) -> Grid:
     """The tiles that suit the network and the device."""
-    windows = WINDOWS if jax.default_backend() == "cpu" else _ACCELERATOR_WINDOWS
-    return Grid(bounds, tile=tile, halo=network.halo, multiple=network.multiple, windows=windows)
+    return Grid(bounds, tile=tile, halo=network.halo, multiple=network.multiple, windows=network.windows)
 
 
 class MeasuredNuclei(NamedTuple):
@@ -50,7 +44,7 @@ class TiledSegmentation:
 
     def __init__(
         self,
-        network: "NucleiNetwork",
+        network: NucleiEngine,
         slide: Slide,
         coverage: AnalysedArea,
         *,
@@ -74,8 +68,7 @@ class TiledSegmentation:
             for window, runs in found:
                 claims.claim(window, runs)
             start += 1
-        threads = thread_count(jax.local_device_count())
-        with closing(ordered_map(self._offer, self.tiles[start:], threads)) as offers:
+        with closing(ordered_map(self._offer, self.tiles[start:], self.network.threads)) as offers:
             for tile, offered in zip(self.tiles[start:], offers, strict=True):
                 claims.advance(tile)
                 accepted = []
@@ -111,13 +104,10 @@ class TiledSegmentation:
 
     def _look(self, tile: Tile) -> WindowNuclei:
         rgb = self.read(tile)
-        if self.embeds:
-            maps, features = self.network.with_features(rgb, tta=self._tta)
-        else:
-            maps, features = self.network(rgb, tta=self._tta), None
-        maps = maps.crop(*tile.window.within(tile.window).slices)
-        labels = label_nuclei(maps, self.network.watershed, self.view.mpp)
-        probabilities = class_probabilities(maps, labels, by_logits=self.network.taught)
+        found, features = self.network.levels(rgb, self.view.mpp, tta=self._tta, embed=self.embeds)
+        levels = found.levels[tile.window.within(tile.window).slices]
+        labels = label_levels(levels, self.network.watershed, self.view.mpp)
+        probabilities = class_probabilities(found, labels, by_logits=self.network.taught)
         piece = WindowNuclei(tile, rgb, find_runs(labels), probabilities)
         return piece if features is None else piece.embedded(features)
 

@@ -3,15 +3,14 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
-from gsnhv_jax.models import NucleiMaps
+from gsnhv_jax.nuclei.engine import NucleiEngine, load_engine
 from gsnhv_jax.nuclei.measure import nuclei_schema
-from gsnhv_jax.nuclei.network import NucleiNetwork
 from gsnhv_jax.nuclei.scan import TiledSegmentation, grid_for
 from gsnhv_jax.results.analysed import AnalysedSlide
 from gsnhv_jax.results.analysing import analyse
@@ -22,6 +21,12 @@ from gsnhv_jax.slides.scaled import ScaledSlide
 from gsnhv_jax.threads import ordered_map
 from gsnhv_jax.tiling.grid import pad_with_glass
 from gsnhv_jax.tiling.tissue import AnalysedArea
+
+if TYPE_CHECKING:
+    from jax.typing import DTypeLike
+
+    from gsnhv_jax.models import NucleiMaps
+    from gsnhv_jax.models.runner import Precision
 
 
 class Segmenter:
@@ -37,13 +42,25 @@ class Segmenter:
         True
     """
 
-    def __init__(self, network: NucleiNetwork) -> None:
+    def __init__(self, network: NucleiEngine) -> None:
         self.network = network
 
     @classmethod
-    def load(cls, model: str | Path = "default") -> Self:
-        """`model` is a bundled model's name, a run's folder or an exported model."""
-        return cls(NucleiNetwork.load(model))
+    def load(
+        cls,
+        model: str | Path = "default",
+        *,
+        dtype: "DTypeLike" = "float32",
+        precision: "Precision | None" = None,
+    ) -> Self:
+        """Load a model.
+
+        Args:
+            model: A bundled model's name, a run's folder or an exported model.
+            dtype: What to compute in: float32, or bfloat16 or float16 for an accelerator.
+            precision: Of float32 products on an accelerator: "highest" agrees best with a CPU.
+        """
+        return cls(load_engine(model, dtype=dtype, precision=precision))
 
     def __call__(
         self,
@@ -88,11 +105,11 @@ class Segmenter:
         joined = None
         if embeddings and network.feature_count:
             joined = np.frombuffer(embedded, np.float32).reshape(len(rows), network.feature_count)
-        return {"tile": scan.grid.tile, "tta": tta}, partial(
+        return {"tile": scan.grid.tile, "tta": tta, **network.settings}, partial(
             Nuclei, rows, network.class_names, embeddings=joined
         )
 
-    def maps(self, rgb: ArrayLike, mpp: float, *, tile: int | None = None) -> NucleiMaps:
+    def maps(self, rgb: ArrayLike, mpp: float, *, tile: int | None = None) -> "NucleiMaps":
         """The network's own outputs for the whole image, as NumPy arrays with no batch axis.
 
         They are at the model's scale, so an image at 20x gives maps twice its size.
@@ -101,8 +118,8 @@ class Segmenter:
         view = ScaledSlide(ArraySlide(as_rgb(rgb), mpp), network.mpp)
         whole: dict[str, np.ndarray] = {}
         for core, window, shape in grid_for(network, view.bounds, tile).tiles():
-            maps = network.raw(pad_with_glass(view.read(window), shape))._asdict()
-            for name, values in maps.items():
+            maps = network.raw(pad_with_glass(view.read(window), shape))
+            for name, values in maps._asdict().items():
                 if values is None:
                     continue
                 stride = shape[0] // values.shape[0]
@@ -110,4 +127,4 @@ class Segmenter:
                     size = view.bounds.reduced(stride)
                     whole[name] = np.empty((size.height, size.width, *values.shape[2:]), values.dtype)
                 whole[name][core.reduced(stride).slices] = values[core.within(window).reduced(stride).slices]
-        return NucleiMaps(**whole)  # type: ignore[arg-type]
+        return maps._replace(**whole)

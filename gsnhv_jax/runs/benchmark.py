@@ -13,7 +13,7 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
 from gsnhv_jax.data.mixture import Mixture
-from gsnhv_jax.nuclei.network import NucleiNetwork, compiled_tile_maps
+from gsnhv_jax.nuclei.network import NucleiNetwork
 from gsnhv_jax.nuclei.recipe import NucleiRecipe
 from gsnhv_jax.runs.train_nuclei import make_task
 from gsnhv_jax.runtime import reuse_freed_memory
@@ -42,9 +42,9 @@ def matmul_peak(dtype: str, *, budget: float) -> float:
     return 2 * side**3 / median_seconds(lambda: matrix @ matrix, budget=budget)
 
 
-def _compile(program: Any, *arguments: Any) -> Figures:
+def _compile(lower: Callable[[], Any]) -> Figures:
     start = time.perf_counter()
-    lowered = program.lower(*arguments)
+    lowered = lower()
     compiled = lowered.compile()
     seconds, memory = time.perf_counter() - start, compiled.memory_analysis()
     # Counted before optimisation where the backend can, since library calls hide their arithmetic after it.
@@ -79,10 +79,10 @@ def network_throughput(recipe: NucleiRecipe, *, window: int, budget: float) -> d
     # Switchable norm runs at its training size, so a paper's model is timed on a patch, as the paper runs it.
     side = recipe.patch if task.description.norm == "switchable" else window
     rgb = np.random.default_rng(0).integers(0, 256, (side, side, 3), np.uint8)
-    module = task.description.module().clone(dtype=jnp.dtype(recipe.dtype))
-    arguments = (module, None, *jax.device_put((variables, rgb)))
-    figures = _compile(compiled_tile_maps, *arguments)
-    seconds = median_seconds(lambda: compiled_tile_maps(*arguments), budget=budget)
+    network = NucleiNetwork(task.description, variables, dtype=recipe.dtype)
+    figures = _compile(partial(network.lowered, rgb))
+    run = partial(network.forward, rgb[None]) if network.patch else partial(network.levels, rgb, network.mpp)
+    seconds = median_seconds(run, budget=budget)
     timings = {"inference": rates(figures, seconds, side**2)}
 
     mesh = data_mesh(recipe.batch_size, recipe.accumulate)
@@ -101,7 +101,7 @@ def network_throughput(recipe: NucleiRecipe, *, window: int, budget: float) -> d
     with closing(batches(task, mesh, range(10**9), **options)) as stream:
         parts = next(stream)
         for phase in dict.fromkeys([task.phase(0), task.phase(recipe.steps - 1)]):
-            figures = _compile(step.update, state, parts[0], phase, None)
+            figures = _compile(partial(step.update.lower, state, parts[0], phase, None))
             figures["flops"] *= recipe.accumulate
             seconds = median_seconds(partial(advance, parts, phase), budget=budget)
             name = "step, fixed statistics" if phase.fixed else f"step, {recipe.norm} norm"

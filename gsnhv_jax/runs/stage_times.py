@@ -18,8 +18,8 @@ _STAGES = {
     "read": ["jobs.driver.open_slide", "slides.scaled.ScaledSlide._read_level"],
     "find tissue": ["jobs.driver.AnalysedArea"],
     "resample": ["nuclei.scan.TiledSegmentation.read"],
-    "network": ["nuclei.network.NucleiNetwork.__call__"],
-    "watershed": ["nuclei.scan.label_nuclei", "nuclei.scan.class_probabilities"],
+    "network": ["nuclei.network.NucleiNetwork.levels"],
+    "watershed": ["nuclei.scan.label_levels", "nuclei.scan.class_probabilities"],
     "measure": ["nuclei.scan.TiledSegmentation.measure"],
     "write": ["jobs.nuclei.write_geoparquet", "jobs.nuclei.write_nuclei_file", "jobs.driver.write_area"],
 }

@@ -62,7 +62,7 @@ def uninterrupted(slide, tmp_path_factory):
 def calls(monkeypatch):
     """Grows by one with each call of the network."""
     made, real = [], NucleiNetwork.__call__
-    monkeypatch.setattr(NucleiNetwork, "__call__", lambda *args, **kw: made.append(1) or real(*args, **kw))
+    monkeypatch.setattr(NucleiNetwork, "levels", lambda *args, **kw: made.append(1) or real(*args, **kw))
     return made
 
 
@@ -122,9 +122,9 @@ def test_a_run_that_resumes_on_a_device_with_other_tiles_loses_no_nuclei(slide, 
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("gsnhv_jax.nuclei.scan.WINDOWS", (384,))
+        patch.setattr("gsnhv_jax.nuclei.engine.WINDOWS", (384,))
         segment(slide, tmp_path / "moved", progress=stop)
-    monkeypatch.setattr("gsnhv_jax.nuclei.scan.WINDOWS", (256,))
+    monkeypatch.setattr("gsnhv_jax.nuclei.engine.WINDOWS", (256,))
     assert segment(slide, tmp_path / "moved") == segment(slide, tmp_path / "fresh")
     assert contents(tmp_path / "moved/slide") == contents(tmp_path / "fresh/slide")
 

@@ -11,22 +11,24 @@ from hypothesis import strategies as st
 from skimage.measure import label
 
 from gsnhv_jax import Segmenter
+from gsnhv_jax.models import Architecture
+from gsnhv_jax.nuclei.description import NucleiDescription
+from gsnhv_jax.nuclei.engine import NucleiEngine
 from gsnhv_jax.nuclei.postprocess import WatershedConfig
 from tests.perfect import true_maps
 
 GROUND = (240, 200, 230)
 
 
-class TrueMaps:
+class TrueMaps(NucleiEngine):
     """Each dark patch is a nucleus. With `touching`, each of its shades of blue is one."""
 
-    mpp, halo, multiple, class_names = 0.25, 48, 16, ("nucleus",)
-    watershed = WatershedConfig()
-    name, fingerprint, description, feature_count = "true maps", "", None, None
-    taught = False
-
     def __init__(self, *, touching=False, unsteady=False):
+        super().__init__(NucleiDescription(Architecture(), (), halo=48))
         self.touching, self.unsteady, self.shapes = touching, unsteady, []
+
+    def forward(self, rgb):
+        raise NotImplementedError
 
     def __call__(self, rgb, *, tta=False):
         self.shapes.append(rgb.shape[:2])

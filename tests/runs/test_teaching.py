@@ -73,9 +73,11 @@ def test_only_the_tiles_with_labels_are_read(found, tmp_path, monkeypatch):
     wide = np.tile(RGB, (1, 20, 1))
     Image.fromarray(wide).save(tmp_path / "a.png")
     write_clicks(tmp_path / "a.geojson", found)
-    seen, run = [], NucleiNetwork.with_features
+    seen, run = [], NucleiNetwork.levels
     monkeypatch.setattr(
-        NucleiNetwork, "with_features", lambda self, rgb, tta: seen.append(rgb) or run(self, rgb, tta=tta)
+        NucleiNetwork,
+        "levels",
+        lambda self, rgb, *rest, **kw: seen.append(rgb) or run(self, rgb, *rest, **kw),
     )
     assert sum(teach(tmp_path / "a.png", tmp_path / "m.safetensors", mpp=MPP).examples.values()) == 10
     assert sum(rgb.shape[1] for rgb in seen) < wide.shape[1] / 2
