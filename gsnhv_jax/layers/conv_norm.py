@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from flax.typing import Dtype, PrecisionLike
 
-from gsnhv_jax.layers.convolution import convolve
+from gsnhv_jax.layers.convolution import convolve, convolve_joined
 from gsnhv_jax.layers.normalization import FixedNorm, SwitchableNorm
 
 Array = jax.Array
@@ -51,22 +51,28 @@ class ConvNormReLU(nn.Module):
     precision: PrecisionLike = None
 
     @nn.compact
-    def __call__(self, x: Array, train: bool = False) -> Array:
-        """(N, H, W, C) to (N, H / stride, W / stride, features), rounded up."""
+    def __call__(self, x: Array, train: bool = False, *, coarse: Array | None = None) -> Array:
+        """(N, H, W, C) to (N, H / stride, W / stride, features), rounded up.
+
+        `coarse`, at half the resolution, is upsampled and put before the channels of `x`, as in a decoder.
+        """
+        if coarse is not None and (self.depthwise or self.stride != 1):
+            raise ValueError("coarse channels need a convolution over all channels, with stride 1")
         is_lone = x.ndim == 3
         x = in_dtype(x[None] if is_lone else x, self.dtype)
-        shape = (self.kernel_size, self.kernel_size, 1 if self.depthwise else x.shape[-1], self.features)
+        channels = x.shape[-1] + (0 if coarse is None else coarse.shape[-1])
+        shape = (self.kernel_size, self.kernel_size, 1 if self.depthwise else channels, self.features)
         kernel = self.param("kernel", nn.initializers.kaiming_normal(), shape, jnp.float32)
         norm = self.norm(scale_init=nn.initializers.constant(self.initial_scale), name="norm")
 
         def filtered(weights: Array) -> Array:
-            return convolve(
-                x,
-                weights.astype(x.dtype),
-                stride=self.stride,
-                depthwise=self.depthwise,
-                precision=self.precision,
-            )
+            weights = weights.astype(x.dtype)
+            if coarse is None:
+                return convolve(
+                    x, weights, stride=self.stride, depthwise=self.depthwise, precision=self.precision
+                )
+            below = in_dtype(coarse[None] if is_lone else coarse, x.dtype)
+            return convolve_joined(below, x, weights, precision=self.precision)
 
         if isinstance(norm, FixedNorm):
             # Scaling the weights instead of the pixels saves a pass over the image in the gradient.

@@ -1,12 +1,14 @@
 """The one convolution function, in the form that is fastest on each backend."""
 
-import math
-from functools import partial, reduce
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 from flax.typing import PrecisionLike
 from jax import lax
+
+from gsnhv_jax.layers import cpu_convolution
+from gsnhv_jax.layers.resampling import upsample
 
 Array = jax.Array
 
@@ -31,17 +33,47 @@ def convolve(
         return convolve(x[None], kernel, stride=stride, depthwise=depthwise, precision=precision)[0]
     if x.ndim != 4 or x.shape[-1] != kernel.shape[3 if depthwise else 2]:
         raise ValueError(f"expected (N, H, W, C) input that fits the kernel {kernel.shape}, got {x.shape}")
+    if depthwise and (stride != 1 or kernel.shape[0] % 2 == 0):
+        raise ValueError(f"depthwise needs stride 1 and an odd kernel, got {stride} and {kernel.shape}")
+    on_cpu: cpu_convolution.Bilinear = partial(cpu_convolution.spatial, stride=stride)
     if depthwise:
-        if stride != 1 or kernel.shape[0] % 2 == 0:
-            raise ValueError(f"depthwise needs stride 1 and an odd kernel, got {stride} and {kernel.shape}")
-        # On a CPU, XLA's grouped convolution is some 50 times slower than a fused sum of shifts.
-        grouped = partial(_lax_convolution, precision=precision)
-        return lax.platform_dependent(x, kernel, cpu=_cpu_depthwise, default=grouped)
-    if kernel.shape[0] == 1 and stride == 1:
-        return jnp.matmul(x.reshape(-1, x.shape[-1]), kernel[0, 0], precision=precision).reshape(
-            *x.shape[:-1], -1
-        )
-    return _lax_convolution(x, kernel, stride=stride, precision=precision)
+        on_cpu = cpu_convolution.depthwise
+    elif kernel.shape[0] == 1 and stride == 1:
+        on_cpu = cpu_convolution.pointwise
+    plain = partial(_lax_convolution, stride=stride, precision=precision)
+    return lax.platform_dependent(x, kernel, cpu=on_cpu, default=plain)
+
+
+def convolve_joined(coarse: Array, fine: Array, kernel: Array, *, precision: PrecisionLike = None) -> Array:
+    """`convolve` of `coarse`, upsampled to the size of `fine`, and `fine`, concatenated in that order.
+
+    The coarse channels are convolved before they are upsampled, which takes under half the arithmetic.
+
+    Args:
+        coarse: (N, H / 2, W / 2, B), rounded up.
+        fine: (N, H, W, C).
+        kernel: (k, k, B + C, features).
+        precision: As in `jax.lax.conv_general_dilated`.
+    """
+    filtered, (height, width) = partial(convolve, precision=precision), fine.shape[1:3]
+    of_coarse, of_fine = jnp.split(kernel, [coarse.shape[-1]], axis=2)
+    if len(kernel) == 1:
+        return upsample(filtered(coarse, of_coarse), 2)[:, :height, :width] + filtered(fine, of_fine)
+    if len(kernel) != 3 or height % 2 or width % 2:
+        return filtered(jnp.concatenate([upsample(coarse, 2)[:, :height, :width], fine], axis=-1), kernel)
+    # The 2×2 fine pixels around a corner of the coarse grid see only the 2×2 coarse pixels around it.
+    corners = filtered(jnp.pad(coarse, [(0, 0), (1, 0), (1, 0), (0, 0)]), _corner_kernel(of_coarse))
+    blocks = corners.reshape(*corners.shape[:3], 2, -1).swapaxes(2, 3)
+    return blocks.reshape(len(fine), height + 2, width + 2, -1)[:, 1:-1, 1:-1] + filtered(fine, of_fine)
+
+
+def _corner_kernel(kernel: Array) -> Array:
+    """(3, 3, B, F) to (2, 2, B, 4 F): for each of four fine pixels, the taps summed by their coarse pixel."""
+    for _ in range(2):
+        before, middle, after = kernel
+        pairs = jnp.stack([before + middle, after]), jnp.stack([before, middle + after])
+        kernel = jnp.stack(pairs, axis=-2).swapaxes(0, 1)
+    return kernel.reshape(*kernel.shape[:3], -1)
 
 
 def _lax_convolution(x: Array, kernel: Array, *, stride: int = 1, precision: PrecisionLike = None) -> Array:
@@ -55,44 +87,3 @@ def _lax_convolution(x: Array, kernel: Array, *, stride: int = 1, precision: Pre
         feature_group_count=x.shape[-1] // kernel.shape[2],
         precision=precision,
     )
-
-
-def _shifts(x: Array, side: int) -> list[Array]:
-    """The `side`² shifted copies of `x`, in the kernel's row-major order."""
-    reach = side // 2
-    padded = jnp.pad(x, ((0, 0), (reach, reach), (reach, reach), (0, 0)))
-    height, width = x.shape[1:3]
-    return [padded[:, i : i + height, j : j + width] for i in range(side) for j in range(side)]
-
-
-def _shifted_sum(x: Array, kernel: Array) -> Array:
-    taps = kernel.reshape(-1, 1, 1, 1, x.shape[-1])
-    products = [shifted * tap for shifted, tap in zip(_shifts(x, kernel.shape[0]), taps, strict=True)]
-    return reduce(jnp.add, products)
-
-
-def _shifted_kernel_gradient(x: Array, kernel: Array, cotangent: Array) -> Array:
-    # Adding a few images elementwise fuses with the products, which leaves the reduction less to read.
-    group = math.gcd(len(x), 4)
-    products = (shifted * cotangent for shifted in _shifts(x, kernel.shape[0]))
-    added = [reduce(jnp.add, jnp.split(product, group)) for product in products]
-    return jnp.stack(added).sum((1, 2, 3)).reshape(kernel.shape)
-
-
-def _shifted_tangent(x: Array, kernel: Array, dx: Array, dkernel: Array) -> Array:
-    """The output's change, as the transpose of the fast gradients, which reverse mode then recovers."""
-
-    def gradients(cotangent: Array) -> tuple[Array, Array]:
-        return _shifted_sum(cotangent, kernel[::-1, ::-1]), _shifted_kernel_gradient(x, kernel, cotangent)
-
-    return jax.linear_transpose(gradients, x)((dx, dkernel))[0]
-
-
-@jax.custom_jvp
-def _cpu_depthwise(x: Array, kernel: Array) -> Array:
-    return _shifted_sum(x, kernel)
-
-
-_cpu_depthwise.defjvp(
-    lambda primals, tangents: (_cpu_depthwise(*primals), _shifted_tangent(*primals, *tangents))
-)

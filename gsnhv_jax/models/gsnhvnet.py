@@ -1,6 +1,8 @@
 """GSN-HVNET: a residual ghost encoder and dense ghost decoders for nuclei, HV maps and types."""
 
 from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -13,9 +15,11 @@ from gsnhv_jax.layers import (
     Norm,
     ResidualGhostModule,
     SwitchableNorm,
+    convolve,
     depth_to_space,
     upsample,
 )
+from gsnhv_jax.layers.convolution import convolve_joined
 
 Array = jax.Array
 
@@ -82,11 +86,6 @@ class Architecture:
         return self.stem_stride * 2 ** (len(self.widths) - 1)
 
 
-def _joined(coarse: Array, fine: Array) -> Array:
-    """`coarse` upsampled to the size of `fine`, and concatenated with it."""
-    return jnp.concatenate([upsample(coarse, 2)[:, : fine.shape[1], : fine.shape[2]], fine], axis=-1)
-
-
 class Encoder(nn.Module):
     """Conv-SN-ReLU and four residual ghost modules (section 3.1.1)."""
 
@@ -129,7 +128,7 @@ class Decoder(nn.Module):
         for index, (width, skip) in enumerate(zip(shape.decoder_widths, levels[-2::-1], strict=True)):
             # Narrowing before upsampling costs a quarter of narrowing after it.
             x = ConvNormReLU(width, 1, norm=self.norm, name=f"narrow{index}")(x, train)
-            x = ConvNormReLU(width, norm=self.norm, name=f"merge{index}")(_joined(x, skip), train)
+            x = ConvNormReLU(width, norm=self.norm, name=f"merge{index}")(skip, train, coarse=x)
             if index < len(shape.dense_blocks):
                 x = DenseGhostModule(
                     shape.growth, shape.dense_blocks[index], self.norm, name=f"dense{index}"
@@ -153,7 +152,19 @@ class TypeContext(nn.Module):
             around = nn.avg_pool(around, window, padding="SAME", count_include_pad=False).astype(
                 decoded.dtype
             )
-        return ConvNormReLU(width, 1, norm=self.norm, name="mix")(_joined(around, decoded), train)
+        return ConvNormReLU(width, 1, norm=self.norm, name="mix")(decoded, train, coarse=around)
+
+
+class Head(nn.Module):
+    """The parameters of a linear layer, as `flax.linen.Dense` stores them, so that heads can run as one."""
+
+    @nn.compact
+    def __call__(self, inputs: int, outputs: int) -> tuple[Array, Array]:
+        """A (1, 1, inputs, outputs) kernel and a (1, 1, 1, outputs) bias."""
+        small = nn.initializers.variance_scaling(0.1, "fan_in", "normal")
+        kernel = self.param("kernel", small, (inputs, outputs), jnp.float32)
+        bias = self.param("bias", nn.initializers.zeros, (outputs,), jnp.float32)
+        return kernel[None, None], bias[None, None, None]
 
 
 class GSNHVNet(nn.Module):
@@ -198,37 +209,41 @@ class GSNHVNet(nn.Module):
             made = nn.remat(module, static_argnums=(2,)) if self.remat else module
             return made(shape, self.norm, name=name)(inputs, train)  # type: ignore[call-arg, arg-type]
 
-        def head(features: Array, channels: int, name: str) -> Array:
-            small = nn.initializers.variance_scaling(0.1, "fan_in", "normal")
-            return nn.Dense(channels, dtype=self.dtype, kernel_init=small, name=name)(features).astype(
-                jnp.float32
-            )
+        def head(features: Array, coarse: Array | None = None, **outputs: int) -> Array:
+            inputs = features.shape[-1] + (0 if coarse is None else coarse.shape[-1])
+            parts = [Head(name=f"{name}_head")(inputs, count) for name, count in outputs.items()]
+            kernel, bias = (jnp.concatenate(each, axis=-1) for each in zip(*parts, strict=True))
+            linear = convolve if coarse is None else partial(convolve_joined, coarse)
+            return linear(features, kernel.astype(self.dtype)).astype(jnp.float32) + bias
 
-        def fine_head(features: Array, channels: int, name: str) -> Array:
-            predicted = head(features, channels * shape.stem_stride**2, name)
-            return depth_to_space(predicted, shape.stem_stride)[:, :height, :width]
+        def fine_heads(features: Array, **outputs: int) -> dict[str, Array]:
+            counts = {name: count * shape.stem_stride**2 for name, count in outputs.items() if count}
+            parts = jnp.split(head(features, None, **counts), list(accumulate(counts.values()))[:-1], axis=-1)
+            spread = (depth_to_space(part, shape.stem_stride)[:, :height, :width] for part in parts)
+            return dict(zip(counts, spread, strict=True))
 
         levels = part(Encoder, "encoder", x)
-        nucleus_stages = part(Decoder, "decoder", levels)
-        hv_stages = nucleus_stages if shape.shared_decoder else part(Decoder, "hv_decoder", levels)
+        stages = part(Decoder, "decoder", levels)
+        maps = fine_heads(stages[-1], nucleus=1, core=shape.core, hv=2 * shape.shared_decoder)
+        if not shape.shared_decoder:
+            maps |= fine_heads(part(Decoder, "hv_decoder", levels)[-1], hv=2)
 
-        types, embedded = None, nucleus_stages[0]
+        types, embedded = None, stages[0]
+        hidden = embedded
         if self.num_classes and shape.shared_decoder and shape.context:
-            hidden = TypeContext(shape, self.norm, name="type_context")(levels[-1], nucleus_stages[0], train)
+            hidden = TypeContext(shape, self.norm, name="type_context")(levels[-1], stages[0], train)
             embedded = jnp.concatenate([embedded, hidden], axis=-1)
         if self.num_classes and self.taught:
-            logits = head(embedded, self.num_classes, "type_head")
-            types = upsample(logits, 4 * shape.stem_stride)[:, :height, :width]
+            types = upsample(head(embedded, type=self.num_classes), 4 * shape.stem_stride)
         elif self.num_classes and shape.shared_decoder:
-            logits = head(_joined(hidden, nucleus_stages[1]), self.num_classes, "type_head")
-            types = upsample(logits, 2 * shape.stem_stride)[:, :height, :width]
+            types = upsample(head(stages[1], hidden, type=self.num_classes), 2 * shape.stem_stride)
         elif self.num_classes:
-            types = fine_head(part(Decoder, "type_decoder", levels)[-1], self.num_classes, "type_head")
+            types = fine_heads(part(Decoder, "type_decoder", levels)[-1], type=self.num_classes)["type"]
 
         return NucleiMaps(
-            nucleus=fine_head(nucleus_stages[-1], 1, "nucleus_head")[..., 0],
-            hv=fine_head(hv_stages[-1], 2, "hv_head"),
-            types=types,
-            core=fine_head(nucleus_stages[-1], 1, "core_head")[..., 0] if shape.core else None,
-            features=(embedded if self.embeds else nucleus_stages[0]).astype(jnp.float32),
+            nucleus=maps["nucleus"][..., 0],
+            hv=maps["hv"],
+            types=None if types is None else types[:, :height, :width],
+            core=maps["core"][..., 0] if shape.core else None,
+            features=(embedded if self.embeds else stages[0]).astype(jnp.float32),
         )

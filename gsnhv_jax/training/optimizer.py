@@ -1,5 +1,6 @@
 """The optimiser and its learning-rate schedule."""
 
+from functools import reduce
 from typing import Any
 
 import jax
@@ -21,10 +22,13 @@ def make_optimizer(config: OptimizerConfig, steps: int) -> optax.GradientTransfo
     if config.name == "muon":
         kernel_axes = optax.contrib.MuonDimensionNumbers(reduction_axis=(0, 1, 2), output_axis=3)
         orthogonal = optax.chain(
+            # Optax keeps the momentum and scales it to a norm of 1; the iteration below is twice as fast.
             optax.contrib.scale_by_muon(
-                beta=0.9, weight_dimension_numbers=lambda tree: jax.tree.map(lambda _: kernel_axes, tree)
+                ns_steps=0,
+                beta=0.9,
+                weight_dimension_numbers=lambda tree: jax.tree.map(lambda _: kernel_axes, tree),
             ),
-            optax.stateless_with_tree_map(lambda update, _: update * _adam_sized(update.shape)),
+            optax.stateless(lambda updates, _: _orthogonalised(updates)),
         )
         direction = optax.partition(
             {"matrix": orthogonal, "other": direction},
@@ -42,6 +46,26 @@ def make_optimizer(config: OptimizerConfig, steps: int) -> optax.GradientTransfo
     )
 
 
-def _adam_sized(shape: tuple[int, ...]) -> float:
-    """What gives an orthogonal update the RMS of Adam's, about 0.2, so that one rate serves both."""
-    return 0.2 * max(shape[0] * shape[1] * shape[2], shape[3]) ** 0.5
+def _orthogonalised(kernels: Any) -> Any:
+    """Muon's update for a tree of kernels of norm 1. Those whose shorter sides match iterate as one batch."""
+    leaves, tree = jax.tree.flatten(kernels)
+    matrices = [leaf.reshape(-1, leaf.shape[-1]) for leaf in leaves]
+    # A Gram matrix squares the range of the singular values, which a GPU's default rounding would swamp.
+    with jax.default_matmul_precision("highest"):
+        for side in sorted({min(matrix.shape) for matrix in matrices}):
+            alike = {index: matrix for index, matrix in enumerate(matrices) if min(matrix.shape) == side}
+            grams = jnp.stack([m.T @ m if m.shape[1] == side else m @ m.T for m in alike.values()])
+            for (index, matrix), factor in zip(alike.items(), _newton_schulz(grams), strict=True):
+                update = matrix @ factor if matrix.shape[1] == side else factor @ matrix
+                # This gives it the RMS of Adam's update, about 0.2, so that one rate serves both.
+                leaves[index] = 0.2 * max(matrix.shape) ** 0.5 * update.reshape(leaves[index].shape)
+    return jax.tree.unflatten(tree, leaves)
+
+
+def _newton_schulz(grams: jax.Array) -> jax.Array:
+    """What Muon's five steps multiply matrices by, from their (B, n, n) Gram matrices alone."""
+    factors = []
+    for _ in range(5):
+        factors.append(3.4445 * jnp.eye(grams.shape[-1])[None] - 4.7750 * grams + 2.0315 * (grams @ grams))
+        grams = factors[-1] @ grams @ factors[-1]
+    return reduce(jnp.matmul, factors)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gsnhv_jax.layers import convolve, depth_to_space, upsample
-from gsnhv_jax.layers.convolution import _lax_convolution
+from gsnhv_jax.layers.convolution import _lax_convolution, convolve_joined
 
 
 def plain(x, kernel, cotangent, stride, depthwise):
@@ -23,19 +23,20 @@ def plain(x, kernel, cotangent, stride, depthwise):
     return y, dx[:, before:-side, before:-side], dk
 
 
-def case(side, stride, depthwise):
+def case(side, stride, depthwise, shape=(7, 10, 3), features=5):
     rng = np.random.default_rng(0)
-    x = rng.normal(size=(2, 7, 10, 3))
-    kernel = rng.normal(size=(side, side, 1, 3) if depthwise else (side, side, 3, 5))
-    return x, kernel, rng.normal(size=(2, -(-7 // stride), -(-10 // stride), kernel.shape[-1]))
+    x = rng.normal(size=(2, *shape))
+    kernel = rng.normal(size=(side, side, 1, shape[2]) if depthwise else (side, side, shape[2], features))
+    return x, kernel, rng.normal(size=(2, -(-shape[0] // stride), -(-shape[1] // stride), kernel.shape[-1]))
 
 
 @pytest.mark.parametrize(
     ("side", "stride", "depthwise"),
     [(1, 1, False), (1, 2, False), (3, 1, False), (3, 2, False), (4, 2, False), (3, 1, True), (5, 1, True)],
 )
-def test_values_and_gradients_match_float64(side, stride, depthwise):
-    x, kernel, cotangent = case(side, stride, depthwise)
+@pytest.mark.parametrize(("shape", "features"), [((7, 9, 3), 5), ((8, 12, 6), 2)])
+def test_values_and_gradients_match_float64(side, stride, depthwise, shape, features):
+    x, kernel, cotangent = case(side, stride, depthwise, shape, features)
 
     @jax.jit
     def fast(x, kernel, cotangent):
@@ -46,6 +47,15 @@ def test_values_and_gradients_match_float64(side, stride, depthwise):
         fast(x, kernel, cotangent), plain(x, kernel, cotangent, stride, depthwise), strict=True
     ):
         np.testing.assert_allclose(got, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(("side", "height", "width"), [(3, 6, 8), (3, 5, 8), (1, 5, 7)])
+def test_convolving_before_upsampling_matches_float64(side, height, width):
+    x, kernel, cotangent = case(side, 1, False, (height, width, 5))
+    coarse = x[:, ::2, ::2, :3].copy()
+    x[..., :3] = coarse.repeat(2, 1).repeat(2, 2)[:, :height, :width]
+    expected = plain(x, kernel, cotangent, 1, False)[0]
+    np.testing.assert_allclose(jax.jit(convolve_joined)(coarse, x[..., 3:], kernel), expected, atol=1e-4)
 
 
 def test_the_accelerators_depthwise_form_matches_float64():

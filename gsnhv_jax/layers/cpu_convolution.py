@@ -1,0 +1,105 @@
+"""The convolutions and their gradients, rearranged into the shapes that XLA runs fastest on a CPU.
+
+Each form gives the plain convolution's result, to rounding. Images are (N, H, W, C).
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial, reduce
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+Array = jax.Array
+Bilinear = Callable[[Array, Array], Array]
+Gradients = Callable[[Array, Array, Array], tuple[Array, Array]]
+
+_THIN = 16  # XLA keeps its fast library for convolutions with more channels than this.
+
+
+def _differentiated_by(gradients: Gradients) -> Callable[[Bilinear], Bilinear]:
+    """Give `function(x, kernel)` the reverse mode `gradients(x, kernel, cotangent)`, and keep forward mode.
+
+    The tangent is written as the transpose of the gradients, which reverse mode then recovers.
+    """
+
+    def decorate(function: Bilinear) -> Bilinear:
+        custom = jax.custom_jvp(function)
+
+        @custom.defjvp
+        def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+            y = custom(*primals)
+            return y, jax.linear_transpose(partial(gradients, *primals), y)(tangents)[0]
+
+        return custom
+
+    return decorate
+
+
+def _pointwise_gradients(x: Array, kernel: Array, cotangent: Array) -> tuple[Array, Array]:
+    rows, changes = x.reshape(-1, x.shape[-1]), cotangent.reshape(-1, cotangent.shape[-1])
+    # A product over pixels is twice as fast with the wider side on the right; XLA would turn it back.
+    wide_input = rows.shape[1] > changes.shape[1]
+    product = lax.optimization_barrier(changes.T @ rows).T if wide_input else rows.T @ changes
+    return (changes @ kernel[0, 0].T).reshape(x.shape), product[None, None]
+
+
+@_differentiated_by(_pointwise_gradients)
+def pointwise(x: Array, kernel: Array) -> Array:
+    """A 1×1 convolution, as one matrix product."""
+    return (x.reshape(-1, x.shape[-1]) @ kernel[0, 0]).reshape(*x.shape[:-1], -1)
+
+
+def _paired(x: Array, kernel: Array, stride: int) -> Array:
+    """The convolution; with few features, two neighbouring pixels are made as one with twice as many."""
+    padding = [((side - 1) // 2, side // 2) for side in kernel.shape[:2]]
+    features, strides = kernel.shape[-1], (stride, stride)
+    if features <= _THIN and x.shape[2] % (2 * stride) == 0:
+        left, right = (jnp.pad(kernel, [(0, 0), ends, (0, 0), (0, 0)]) for ends in ((0, stride), (stride, 0)))
+        kernel, strides = jnp.concatenate([left, right], axis=-1), (stride, 2 * stride)
+    y = lax.conv_general_dilated(x, kernel, strides, padding, dimension_numbers=("NHWC", "HWIO", "NHWC"))
+    return y.reshape(*y.shape[:2], -1, features)
+
+
+def _unstrided_gradients(x: Array, kernel: Array, cotangent: Array) -> tuple[Array, Array]:
+    (of_kernel,) = jax.linear_transpose(lambda weights: _paired(x, weights, 1), kernel)(cotangent)
+    return _unstrided(cotangent, kernel[::-1, ::-1].swapaxes(2, 3)), of_kernel
+
+
+@_differentiated_by(_unstrided_gradients)
+def _unstrided(x: Array, kernel: Array) -> Array:
+    return _paired(x, kernel, 1)
+
+
+def spatial(x: Array, kernel: Array, stride: int) -> Array:
+    """A convolution over all channels, with any kernel and stride."""
+    return _unstrided(x, kernel) if stride == 1 and len(kernel) % 2 else _paired(x, kernel, stride)
+
+
+def _shifts(x: Array, side: int) -> list[Array]:
+    """The `side`² shifted copies of `x`, in the kernel's row-major order."""
+    reach = side // 2
+    padded = jnp.pad(x, ((0, 0), (reach, reach), (reach, reach), (0, 0)))
+    height, width = x.shape[1:3]
+    return [padded[:, i : i + height, j : j + width] for i in range(side) for j in range(side)]
+
+
+def _shifted_sum(x: Array, kernel: Array) -> Array:
+    taps = kernel.reshape(-1, 1, 1, 1, x.shape[-1])
+    products = [shifted * tap for shifted, tap in zip(_shifts(x, kernel.shape[0]), taps, strict=True)]
+    return reduce(jnp.add, products)
+
+
+def _depthwise_gradients(x: Array, kernel: Array, cotangent: Array) -> tuple[Array, Array]:
+    # Adding a few images elementwise fuses with the products, which leaves the reduction less to read.
+    group = math.gcd(len(x), 4)
+    products = (shifted * cotangent for shifted in _shifts(x, kernel.shape[0]))
+    added = [reduce(jnp.add, jnp.split(product, group)) for product in products]
+    return _shifted_sum(cotangent, kernel[::-1, ::-1]), jnp.stack(added).sum((1, 2, 3)).reshape(kernel.shape)
+
+
+@_differentiated_by(_depthwise_gradients)
+def depthwise(x: Array, kernel: Array) -> Array:
+    """A depthwise convolution as a fused sum of shifts, some 50 times faster than XLA's grouped one."""
+    return _shifted_sum(x, kernel)
