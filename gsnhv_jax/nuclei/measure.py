@@ -69,7 +69,22 @@ def measure_nuclei(
     """
     if rgb.shape != (*labels.shape, 3) or rgb.dtype != np.uint8:
         raise ValueError(f"labels of {labels.shape} need uint8 RGB to match, not {rgb.dtype} {rgb.shape}")
-    runs = find_runs(labels)
+    return measure_runs(
+        find_runs(labels), rgb, probabilities, class_names=class_names, mpp=mpp, origin=origin, scale=scale
+    )
+
+
+def measure_runs(
+    runs: RunLengths,
+    rgb: np.ndarray,
+    probabilities: np.ndarray,
+    *,
+    class_names: Sequence[str],
+    mpp: float,
+    origin: tuple[float, float],
+    scale: tuple[float, float],
+) -> pa.Table:
+    """`measure_nuclei`, from the runs of the labels."""
     pixels = np.bincount(runs.nucleus, runs.right - runs.left)
     if probabilities.shape != (len(pixels), len(class_names)) or not pixels.all():
         raise ValueError(

@@ -174,16 +174,28 @@ def label_levels(levels: np.ndarray, config: WatershedConfig, mpp: float) -> np.
     markers = cv2.connectedComponents(seeds, connectivity=4, ltype=cv2.CV_32S)[1]
 
     # From here on only the pixels inside nuclei are visited, a fifth or so of the tile.
-    pixels = np.flatnonzero(levels > 0)
-    owner, heights = markers.ravel()[pixels], levels.ravel()[pixels]
+    inside = levels > 0
+    pixels = np.flatnonzero(inside)
+    owner, heights = markers.take(pixels).astype(np.intp), np.ravel(levels).take(pixels)
     areas = np.bincount(owner, minlength=1)
-    peaked = np.bincount(owner[heights == _PEAK], minlength=len(areas)) > 0
-    markers.ravel()[pixels] = owner = _renumbered(owner, peaked & (areas >= config.min_marker_um2 / mpp**2))
-    pending = owner == 0
-    labels = flood(markers, pixels[pending], _ENERGY_LEVELS - np.minimum(heights[pending], _ENERGY_LEVELS))
-    owner = labels.ravel()[pixels]
+    peaked = np.bincount(owner.compress(heights == _PEAK), minlength=len(areas)) > 0
+    owner = _renumbered(owner, peaked & (areas >= config.min_marker_um2 / mpp**2))
+
+    # A clump with one marker is all its own, so only those with several are flooded.
+    count, clumps = cv2.connectedComponents(inside.view(np.uint8), connectivity=4, ltype=cv2.CV_32S)
+    clump = clumps.take(pixels).astype(np.intp)
+    clump_of = np.zeros(owner.max(initial=0) + 1, np.intp)
+    clump_of[owner] = clump
+    held, sole = np.bincount(clump_of[1:], minlength=count), np.zeros(count, np.int32)
+    sole[clump_of[1:]] = np.arange(1, len(clump_of))
+    markers.ravel()[pixels] = np.maximum(owner, (sole * (held == 1)).take(clump))
+    pending = np.flatnonzero((owner == 0) & (held > 1).take(clump))
+    energy = _ENERGY_LEVELS - np.minimum(heights.take(pending), _ENERGY_LEVELS)
+    labels = flood(markers, pixels.take(pending), energy)
+    owner = labels.take(pixels)
     large = np.bincount(owner, minlength=1) >= max(config.min_area_um2 / mpp**2, 1)
-    labels.ravel()[pixels] = _renumbered(owner, large)
+    if not large[1:].all():
+        labels.ravel()[pixels] = _renumbered(owner, large)
     _fill_holes(labels)
     return labels
 

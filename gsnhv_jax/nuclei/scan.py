@@ -10,7 +10,7 @@ import pyarrow as pa
 from gsnhv_jax.geometry.boxes import Box
 from gsnhv_jax.geometry.outlines import RunLengths, find_runs
 from gsnhv_jax.nuclei.engine import NucleiEngine
-from gsnhv_jax.nuclei.measure import measure_nuclei
+from gsnhv_jax.nuclei.measure import measure_runs
 from gsnhv_jax.nuclei.pieces import WindowNuclei, rescaled
 from gsnhv_jax.nuclei.postprocess import class_probabilities, label_levels
 from gsnhv_jax.nuclei.stitching import Claims, offer
@@ -85,8 +85,8 @@ class TiledSegmentation:
         """A row for each nucleus of one tile's pieces, with positions in level-0 pixels."""
         scale = self.view.scale_xy
         tables = [
-            measure_nuclei(
-                piece.labels(),
+            measure_runs(
+                piece.runs,
                 piece.rgb,
                 piece.probabilities,
                 class_names=self.network.class_names,

@@ -27,14 +27,15 @@ def flood(markers: np.ndarray, pixels: np.ndarray, energy: np.ndarray) -> np.nda
     steps = np.array([-row, -1, 1, row])
     is_open = np.zeros(labels.shape, bool)
 
+    # `compress` and products, since masks and `where` stall on branches that can't be predicted.
     for level in range(int(energy.max(initial=0)) + 1):
-        front = pixels[energy == level]
+        front = pixels.compress(energy == level)
         is_open[front] = True
         while front.size:
             found = labels.take(front + steps[0])
             for step in steps[1:]:
-                found = np.where(found > 0, found, labels.take(front + step))
-            reached = np.flatnonzero(found)
+                found += labels.take(front + step) * (found == 0)
+            reached = (found > 0).nonzero()[0]
             front = front.take(reached)
             labels[front], is_open[front] = found.take(reached), False
             # Only the neighbours of what was just labelled can be reached next. Closing each as it is
@@ -42,7 +43,7 @@ def flood(markers: np.ndarray, pixels: np.ndarray, energy: np.ndarray) -> np.nda
             neighbours = []
             for step in steps:
                 beside = front + step
-                neighbours.append(beside[is_open.take(beside)])
+                neighbours.append(beside.compress(is_open.take(beside)))
                 is_open[neighbours[-1]] = False
             front = np.concatenate(neighbours)
     return padded[1:-1, 1:-1].copy()
