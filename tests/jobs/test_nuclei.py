@@ -61,7 +61,7 @@ def uninterrupted(slide, tmp_path_factory):
 @pytest.fixture
 def calls(monkeypatch):
     """Grows by one with each call of the network."""
-    made, real = [], NucleiNetwork.__call__
+    made, real = [], NucleiNetwork.levels
     monkeypatch.setattr(NucleiNetwork, "levels", lambda *args, **kw: made.append(1) or real(*args, **kw))
     return made
 
