@@ -1,9 +1,10 @@
 """Time and memory of `gsnhv view` on a slide with a million nuclei, in Chromium. Needs Linux.
 
-    python benchmarks/viewer.py
+    python benchmarks/viewer.py [--stored true]
 
-The slide repeats 512 × 512 pixels of the bundled sample at 40x, as a JPEG pyramid, and its nuclei and their
-embeddings are those that the default model finds there. The files take about 2.5 GB.
+The slide repeats 512 × 512 pixels of the bundled sample at 40x, as a JPEG pyramid, and its nuclei are those
+that the default model finds there. The files take 0.6 GB, and stored embeddings 1 GB more. Each click is on
+a new place, as soon as that is drawn, so it competes with the reading of the view.
 """
 
 import itertools
@@ -15,6 +16,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -42,21 +44,23 @@ IS_DRAWN = """() => document.querySelectorAll('.nuclei').length == 1
     && document.querySelector('.nuclei img, .density') && document.querySelector('.tissue img')
     && !document.querySelector('.leaflet-tile:not(.leaflet-tile-loaded)')
     && [...document.images].every((image) => image.complete)"""
+CLICKS = "[...document.querySelectorAll('#taught-classes small')].reduce((n, e) => n + +e.innerText, 0)"
 GO = "async ([x, y, zoom]) => void (await import('./map.js')).map.setView([y, x], zoom, { animate: false })"
 
 
-def main(nuclei: int = 1_000_000, folder: Path | None = None, views: int = 5) -> None:
+def main(nuclei: int = 1_000_000, folder: Path | None = None, views: int = 5, stored: bool = False) -> None:
     """Print the time to each view in a window of 1600 × 1000, the CPU time behind it, and the memory.
 
     Args:
         nuclei: At least this many are on the slide.
         folder: Keeps the slide and its results for the next run.
         views: How many places to jump to at each zoom.
+        stored: Give the results their embeddings, as `--formats embeddings` does.
     """
     with tempfile.TemporaryDirectory() as temporary, sync_playwright() as playwright:
-        results = (folder or Path(temporary)) / "slide"
+        results = (folder or Path(temporary)) / ("stored" if stored else "slide")
         if not results.exists():
-            make_slide(results, nuclei)
+            make_slide(results, nuclei, stored)
         (results / TEACHING_CLICKS).unlink(missing_ok=True)
         found = gsnhv_jax.load_nuclei(results)
         print(f"{len(found):,} nuclei on {found.slide}")
@@ -79,9 +83,10 @@ def measure(page: Page, server: subprocess.Popen, found: Nuclei, views: int) -> 
         browser = sum(each["cpuTime"] for each in session.send("SystemInfo.getProcessInfo")["processInfo"])
         return np.array([time.perf_counter(), cpu_seconds(server.pid), browser])
 
-    def timed(what: str, *actions: Callable[[], object]) -> None:
+    def timed(what: str, *actions: Callable[[], object], before: Callable[[], object] = lambda: None) -> None:
         times = []
         for action in actions:
+            before()
             start = clocks()
             action()
             page.wait_for_function(IS_DRAWN, polling=10)
@@ -102,25 +107,34 @@ def measure(page: Page, server: subprocess.Popen, found: Nuclei, views: int) -> 
     for zoom, shown in ((-4, "density"), (-3, "dots"), (-2, "dots"), (-1, "outlines"), (0, "outlines")):
         timed(f"{40 * 2**zoom:g}x, {shown}", *[somewhere(zoom)] * views)
 
-    page.get_by_role("tab", name="Teach").click()
+    def open_teaching() -> None:
+        with page.expect_response("**/study?*", timeout=120_000):
+            page.get_by_role("tab", name="Teach").click()
+
+    timed("the Teach tab, until usable", open_teaching)
     for name in ("one", "two"):
         page.get_by_label("Name a class").fill(name)
         page.keyboard.press("Enter")
         page.get_by_role("radio", name=name).wait_for()
-    rows, clicks = rng.choice(len(found), 4 * views + 2, replace=False).tolist(), itertools.count(1)
+    clicks = itertools.count(1)
+
+    def arrive(zoom: int) -> None:
+        page.evaluate(GO, [*found.centroids[rng.integers(len(found))], zoom])
+        page.get_by_role("radio").nth(rng.integers(2)).check()
+        page.wait_for_function(IS_DRAWN)
 
     def click() -> None:
         page.mouse.click(960, 500)
-        total = (
-            "[...document.querySelectorAll('#taught-classes small')].reduce((n, e) => n + +e.innerText, 0)"
-        )
-        page.wait_for_function(f"() => {total} == {next(clicks)}", polling=10)
+        page.wait_for_function(f"() => {CLICKS} == {next(clicks)}", polling=10)
 
-    for turn, zoom in enumerate((0, 0, -1, -2)):
-        page.evaluate(GO, [*found.centroids[rows[turn]], zoom])
-        page.get_by_role("radio").nth(turn % 2).check()
-        page.wait_for_function(IS_DRAWN)
-        timed(f"a click at {40 * 2**zoom:g}x, recoloured", click)
+    def all_read() -> None:
+        with page.expect_response(lambda r: "/study?" in r.url and r.json()["isDone"], timeout=120_000):
+            somewhere(zoom)()
+
+    for zoom in (0, -1, -2):
+        timed(f"a click at {40 * 2**zoom:g}x, recoloured", *[click] * views, before=partial(arrive, zoom))
+    for zoom in (0, -1):
+        timed(f"{40 * 2**zoom:g}x, all of it taught", all_read)
     timed("5x, taught", *[somewhere(-3)] * views)
 
 
@@ -129,7 +143,7 @@ def cpu_seconds(pid: int) -> float:
     return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
-def make_slide(results: Path, count: int) -> None:
+def make_slide(results: Path, count: int, stored: bool) -> None:
     """Write the pyramid beside `results`, and in it what `segment` would."""
     rgb = cv2.resize(gsnhv_jax.sample_image()[:256, :256], (SIDE, SIDE), interpolation=cv2.INTER_CUBIC)
     gsnhv_jax.tune_process()
@@ -165,8 +179,9 @@ def make_slide(results: Path, count: int) -> None:
             yield pa.table({name: moved.get(name, table[name]) for name in table.column_names})
 
     write_geoparquet(results / NUCLEI_FILES.table, tables(), table.schema)
-    shape = (across**2 * len(found), found.embeddings.shape[1])
-    write_embeddings(results / FILE_NAMES["embeddings"], [found.embeddings.tobytes()] * across**2, shape)
+    if stored:
+        shape = (across**2 * len(found), found.embeddings.shape[1])
+        write_embeddings(results / FILE_NAMES["embeddings"], [found.embeddings.tobytes()] * across**2, shape)
     whole = np.ones((size[0] // 32,) * 2, bool)
     thumbnail = np.tile(cv2.resize(rgb, (8, 8), interpolation=cv2.INTER_AREA), (across, across, 1))
     area_mm2, tissue = (size[0] * MPP / 1000) ** 2, Tissue(whole, 32, size, MPP)

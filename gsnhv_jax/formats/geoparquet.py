@@ -13,7 +13,7 @@ from gsnhv_jax.formats.tables import rebatch
 
 __all__ = ["write_geoparquet"]
 
-ROW_GROUP_ROWS = 8192
+ROW_GROUP_ROWS = 2048  # A look at one place decodes whole groups, of about 1 KB a nucleus.
 
 # A missing "crs" would mean longitude and latitude; null means none. An empty list allows any geometry type.
 _GEO = {

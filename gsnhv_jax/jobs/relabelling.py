@@ -10,10 +10,10 @@ from gsnhv_jax.errors import InputError
 from gsnhv_jax.formats.geoparquet import write_geoparquet
 from gsnhv_jax.formats.names import FILE_NAMES, NUCLEI_FILES
 from gsnhv_jax.jobs.output_folder import OutputFolder
-from gsnhv_jax.nuclei.embedding import Embeddings
 from gsnhv_jax.nuclei.engine import NucleiEngine
 from gsnhv_jax.nuclei.measure import nuclei_schema
 from gsnhv_jax.nuclei.network import NucleiNetwork
+from gsnhv_jax.nuclei.result_embeddings import Embeddings
 from gsnhv_jax.nuclei.taught import head_of
 from gsnhv_jax.results.loading import load_nuclei
 from gsnhv_jax.results.nuclei import Nuclei

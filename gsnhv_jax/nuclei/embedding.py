@@ -1,7 +1,6 @@
 """Embeddings of chosen nuclei, for which the network sees only the tiles that hold them."""
 
 import logging
-import threading
 from collections.abc import Callable
 from pathlib import Path
 
@@ -9,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 import shapely
 
-from gsnhv_jax.errors import InputError
 from gsnhv_jax.geometry.boxes import Box
 from gsnhv_jax.models.saved import bundled_with
 from gsnhv_jax.nuclei.measure import nuclei_schema
 from gsnhv_jax.nuclei.network import NucleiNetwork
+from gsnhv_jax.nuclei.result_embeddings import made_by
 from gsnhv_jax.nuclei.scan import TiledSegmentation
-from gsnhv_jax.nuclei.taught import check_teachable, embeddings_of
+from gsnhv_jax.nuclei.taught import check_teachable
 from gsnhv_jax.results.finder import NucleusFinder
 from gsnhv_jax.results.nuclei import Nuclei
 from gsnhv_jax.slides.base import Slide
@@ -25,9 +24,7 @@ _log = logging.getLogger(__name__)
 
 # From a point to the centre of the nucleus that it means. With its halo this still fits the smallest window.
 _REACH_UM = 12.0
-_MAPPED_AT_ONCE = 1024
 _OUTWARDS = np.array([-1, -1, 1, 1])
-_MOST_REMEMBERED = 100_000  # Embeddings, which then take about 120 MB.
 
 
 class _Surroundings:
@@ -84,7 +81,7 @@ def segment_around(
 
 def starting_network(model: str | Path | None, results: Nuclei | None = None) -> NucleiNetwork:
     """The model to teach: `model`, else the bundled one behind `results`, else the default."""
-    if model is None and results is not None and not (model := bundled_with(_made_by(results))):
+    if model is None and results is not None and not (model := bundled_with(made_by(results))):
         name = results.slide.provenance["model"]["name"]
         _log.warning(
             f"teaching the default model; to teach {name}, which made the results, give it as `model=`"
@@ -92,53 +89,3 @@ def starting_network(model: str | Path | None, results: Nuclei | None = None) ->
     network = NucleiNetwork.load(model or "default")
     check_teachable(network)
     return network
-
-
-class Embeddings:
-    """What `network` makes of a stored result's nuclei: read from its folder, or else computed and kept.
-
-    Attributes:
-        stored: (N, F), if the folder has those of this network.
-    """
-
-    def __init__(self, nuclei: Nuclei, network: NucleiNetwork) -> None:
-        self._nuclei, self._network, self._lock = nuclei, network, threading.Lock()
-        self._known: dict[int, np.ndarray] = {}
-        try:
-            stored = nuclei.embeddings if _made_by(nuclei) == embeddings_of(network) else None
-        except InputError:
-            stored = None
-        # Those of release 0.1.0 lack the surroundings, and can't be mixed with others.
-        self.stored = stored if stored is not None and stored.shape[1] == network.feature_count else None
-
-    def of(self, rows: np.ndarray) -> np.ndarray:
-        """(len(rows), F) float32. NaN where the network, unlike the result's own, finds no nucleus."""
-        if self.stored is not None or all(row in self._known for row in rows.tolist()):
-            return self.at_hand(rows)
-        with self._lock:
-            if len(self._known) > _MOST_REMEMBERED:
-                self._known = {}
-            if missing := [row for row in rows.tolist() if row not in self._known]:
-                xy = self._nuclei.centroids[missing]
-                slide = self._nuclei.slide.opened  # type: ignore[attr-defined]
-                finder, _, found = segment_around(self._network, slide, shapely.points(xy))
-                found = np.vstack([found, np.full((1, found.shape[1]), np.nan, np.float32)])
-                self._known.update(zip(missing, found[finder.at(xy)], strict=True))
-            return self.at_hand(rows)
-
-    def at_hand(self, rows: np.ndarray) -> np.ndarray:
-        """`of` without running the network, so also NaN for those that it has yet to see."""
-        if isinstance(
-            self.stored, np.memmap
-        ):  # Mapped afresh, or all that was ever read would stay in memory.
-            parts = np.array_split(rows, len(rows) // _MAPPED_AT_ONCE + 1)
-            return np.concatenate([np.load(str(self.stored.filename), mmap_mode="r")[part] for part in parts])
-        if self.stored is not None:
-            return self.stored[rows]
-        unknown = np.full(self._network.feature_count or 0, np.nan, np.float32)
-        return np.array([self._known.get(row, unknown) for row in rows.tolist()]).reshape(-1, len(unknown))
-
-
-def _made_by(nuclei: Nuclei) -> str:
-    model = nuclei.slide.provenance["model"]
-    return model.get("embeddings_of", model["fingerprint"])

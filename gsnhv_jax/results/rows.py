@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,8 @@ import pyarrow as pa
 
 from gsnhv_jax.errors import InputError
 
-_CACHED_GROUPS = 16  # About 100 MB of outlines, and more than a row of tiles across a slide touches.
+_CACHED_GROUPS = 24  # About 60 MB of outlines, and more than a view of the slide touches.
+_ROWS_AT_ONCE = 8192  # Of a pass. Each read has a fixed cost.
 
 
 class Rows:
@@ -35,7 +37,7 @@ class Rows:
             self.schema = source.schema
             sizes = [len(batch) for batch in source.to_batches()]
         self._starts = np.cumsum([0, *sizes])
-        self._recent_group, self._taking = lru_cache(_CACHED_GROUPS)(self._group), threading.Lock()
+        self._recent_group, self._taking = lru_cache(_CACHED_GROUPS)(self._groups), threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Rows, (self._source,)
@@ -45,7 +47,9 @@ class Rows:
 
     def groups(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         """All the rows in order, some thousands at a time."""
-        return (self._group(index, self._known(columns)) for index in range(len(self._starts) - 1))
+        firsts = np.unique(self._starts[:-1] // _ROWS_AT_ONCE, return_index=True)[1].tolist()
+        spans = pairwise([*firsts, len(self._starts) - 1])
+        return (self._groups(first, end, self._known(columns)) for first, end in spans)
 
     def read(self, columns: Sequence[str] | None = None) -> pa.Table:
         """All the rows."""
@@ -62,7 +66,7 @@ class Rows:
         ends = np.searchsorted(ascending, self._starts)
         with self._taking:  # Threads on neighbouring boxes would each read the same groups.
             parts = [
-                self._recent_group(index, names).take(
+                self._recent_group(index, index + 1, names).take(
                     ascending[ends[index] : ends[index + 1]] - self._starts[index]
                 )
                 for index in np.flatnonzero(np.diff(ends)).tolist()
@@ -75,15 +79,16 @@ class Rows:
             raise InputError(f"{where} has no column {absent[0]}; it has {', '.join(self.schema.names)}")
         return tuple(self.schema.names if columns is None else columns)
 
-    def _group(self, index: int, columns: tuple[str, ...]) -> pa.Table:
+    def _groups(self, first: int, end: int, columns: tuple[str, ...]) -> pa.Table:
         if not isinstance(self._source, Path):
-            return self._source.select(columns)[self._starts[index] : self._starts[index + 1]]
+            return self._source.select(columns)[self._starts[first] : self._starts[end]]
         import pyarrow.parquet as pq
 
         # Opened for each read, so that a cohort of results holds no file open and any thread may ask.
         with named_if_damaged(self._source), self._source.open("rb") as file:
             reader = pq.ParquetFile(file, metadata=self._metadata)
-            return reader.read_row_group(index, list(columns), use_threads=False).replace_schema_metadata()
+            rows = reader.read_row_groups(range(first, end), list(columns), use_threads=False)
+        return rows.replace_schema_metadata()
 
 
 @contextmanager

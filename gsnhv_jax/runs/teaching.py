@@ -14,8 +14,9 @@ from gsnhv_jax.errors import InputError
 from gsnhv_jax.formats.names import TEACHING_CLICKS
 from gsnhv_jax.jobs.sources import as_paths, find_inputs
 from gsnhv_jax.models.saved import save_model
-from gsnhv_jax.nuclei.embedding import Embeddings, segment_around, starting_network
+from gsnhv_jax.nuclei.embedding import segment_around, starting_network
 from gsnhv_jax.nuclei.network import NucleiNetwork
+from gsnhv_jax.nuclei.result_embeddings import Embeddings
 from gsnhv_jax.nuclei.taught import with_head
 from gsnhv_jax.progress import Progress
 from gsnhv_jax.results.finder import NucleusFinder
@@ -147,10 +148,7 @@ def from_results(nuclei: Nuclei, finder: NucleusFinder, embeddings: Embeddings, 
     """What the file `labels` says of a stored result."""
     classes = np.array(nuclei.class_names, object)[nuclei.types]
     rows, classes, left_out = Lesson(labels, nuclei.slide.offset).examples(finder, classes)  # type: ignore[arg-type]
-    found = embeddings.of(rows)
-    is_found = ~np.isnan(found[:, 0])
-    left_out["nuclei that the model to be taught does not find"] = int((~is_found).sum())
-    return Labelled(found[is_found], classes[is_found], left_out)
+    return Labelled(embeddings.of(rows), classes, left_out)
 
 
 def save_taught(

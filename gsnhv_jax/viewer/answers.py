@@ -85,6 +85,10 @@ class Answers:
     def get_density(self, slide: str, hidden: str = "") -> dict[str, Any]:
         return self.cohort[slide].density(_numbers(hidden))
 
+    def get_index(self, slide: str) -> None:
+        """Sort the nuclei by place while the user looks from afar, so that the first closer view is quick."""
+        self.cohort[slide].nuclei.near(Box(0, 0, 0, 0))
+
     def get_glass(self, slide: str) -> bytes:
         return pictures.glass_layer(self.cohort[slide].record.tissue)
 

@@ -12,15 +12,15 @@ from gsnhv_jax.classes import class_colours
 from gsnhv_jax.errors import InputError
 from gsnhv_jax.formats.names import TEACHING_CLICKS
 from gsnhv_jax.geometry.boxes import Box
-from gsnhv_jax.nuclei.embedding import Embeddings, starting_network
+from gsnhv_jax.nuclei.embedding import starting_network
 from gsnhv_jax.nuclei.network import NucleiNetwork
+from gsnhv_jax.nuclei.result_embeddings import Embeddings
 from gsnhv_jax.results.clicks import Clicks, class_name
 from gsnhv_jax.results.head import Head, fit_head
 from gsnhv_jax.runs.teaching import Labelled, from_results, save_taught
 from gsnhv_jax.viewer.shown import Cohort, ShownSlide, file_versions
 
 _UNKNOWN = (235, 235, 235, 255)
-_MOST_COMPUTED = 3000  # Nuclei of one view, where the network has to run: a few seconds.
 _MOST_WEIGHED = 10_000
 _OFFERED = 20
 
@@ -35,7 +35,8 @@ class Classroom:
     """
 
     def __init__(self, cohort: Cohort, first: ShownSlide, model: str | Path | None) -> None:
-        self._cohort, self._lock, self._colouring = cohort, threading.RLock(), threading.Lock()
+        self._cohort, self._lock = cohort, threading.RLock()
+        self._colouring, self._reading = threading.Lock(), threading.Lock()  # Each bounds some memory.
         self._network: NucleiNetwork = starting_network(model, first.nuclei)
         self._names: list[str] = []
         self._labelled: dict[str, tuple[Any, Labelled]] = {}
@@ -101,22 +102,23 @@ class Classroom:
         return rgba
 
     def study(self, slide: ShownSlide, view: Box) -> dict[str, Any]:
-        """Have the embeddings of a view at hand, and offer its least certain nuclei."""
+        """Offer a view's least certain nuclei, once a few more of them, from its middle outwards, are read.
+
+        The page asks again while any are left, so a click or a move never waits for the whole view.
+        """
         nuclei, embeddings = slide.nuclei, self._embeddings(slide)
-        rows = nuclei.within(view)
-        if embeddings.stored is None:
-            middle = np.add(view[:2], view[2:]) / 2
-            rows = rows[np.abs(nuclei.centroids[rows] - middle).max(axis=1).argsort()[:_MOST_COMPUTED]]
+        rows, middle = nuclei.within(view), np.add(view[:2], view[2:]) / 2
+        with self._reading:
+            read, left = embeddings.read_ahead(rows[np.hypot(*(nuclei.centroids[rows] - middle).T).argsort()])
         rows = np.setdiff1d(rows, slide.finder.at(self._clicks(slide).read().xy))
         rows = rows[:: len(rows) // _MOST_WEIGHED + 1]
-        is_new = embeddings.stored is None and np.isnan(embeddings.at_hand(rows)).any()
-        found, head, doubtful = embeddings.of(rows), self._head, []
+        head, doubtful = self._head, []
         if head is not None:
-            best_two = np.sort(head.probabilities(found), axis=1)[:, -2:]
+            best_two = np.sort(head.probabilities(embeddings.at_hand(rows)), axis=1)[:, -2:]
             margins = best_two[:, 1] - best_two[:, 0]
             least = margins.argsort()[:_OFFERED]
             doubtful = nuclei.centroids[rows[least[~np.isnan(margins[least])]]].tolist()
-        return {"doubtful": doubtful, "isNew": bool(is_new)}
+        return {"doubtful": doubtful, "isNew": read > 0, "isDone": not left}
 
     def save(self) -> dict[str, Any]:
         """Write the model beside the results, under a name that is free."""

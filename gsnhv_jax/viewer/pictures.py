@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 
 import cv2
+import imagecodecs
 import numpy as np
 
 from gsnhv_jax.geometry.boxes import Box
@@ -29,7 +30,7 @@ def tissue_picture(
     slide: Slide | None, thumbnail: np.ndarray | None, size: tuple[int, int], box: Box, side: int
 ) -> np.ndarray:
     """(side, side, 3) RGB of a square `box`, which may overhang the slide of `size`."""
-    picture = np.full((side, side, 3), _BEYOND_THE_SLIDE, np.uint8)
+    picture = np.tile(np.array(_BEYOND_THE_SLIDE, np.uint8), (side, 1))[None].repeat(side, axis=0)
     scale = box.width / side
     target = Box(*(round(edge / scale) for edge in box.clipped(Box(0, 0, *size)).within(box)))
     levels = slide.levels if slide else []
@@ -96,12 +97,12 @@ def _draw_dots(layer: np.ndarray, xy: np.ndarray, rgba: np.ndarray, radius: floa
     radius = max(radius, 1.6)
     offsets = np.argwhere(np.ones((2 * math.ceil(radius) + 1,) * 2)) - math.ceil(radius)
     cover = np.clip(radius + 0.5 - np.hypot(*offsets.T), 0, 1)
-    pixels, centres = layer.view(np.uint32)[..., 0], np.floor(xy).astype(int)
+    pixels, (x, y) = layer.view(np.uint32)[..., 0], np.floor(xy).astype(int).T
     for index in np.argsort(cover)[np.sort(cover) > 0]:  # Soft edges first, so that none cuts into a dot.
-        placed = centres + offsets[index]
-        inside = ((placed >= 0) & (placed < len(layer))).all(axis=1)
-        faded = (rgba[inside] * [1, 1, 1, cover[index]]).astype(np.uint8)
-        pixels[placed[inside, 1], placed[inside, 0]] = faded.view(np.uint32)[:, 0]
+        column, row, faded = x + offsets[index, 0], y + offsets[index, 1], rgba.copy()
+        faded[:, 3] = rgba[:, 3] * cover[index]
+        inside = (np.minimum(column, row) >= 0) & (np.maximum(column, row) < len(layer))
+        pixels[row[inside], column[inside]] = faded.view(np.uint32)[inside, 0]
 
 
 def density_layer(grid: DensityGrid, shown: np.ndarray) -> tuple[bytes, float]:
@@ -124,4 +125,5 @@ def glass_layer(tissue: Tissue) -> bytes:
 
 
 def _png(rgba: np.ndarray) -> bytes:
-    return cv2.imencode(".png", cv2.cvtColor(rgba, cv2.COLOR_RGBA2BGRA))[1].tobytes()
+    """Unfiltered, which for lines and dots on nothing is both the quickest and the smallest."""
+    return bytes(imagecodecs.png_encode(rgba, level=1, filter=imagecodecs.PNG.FILTER.NONE))

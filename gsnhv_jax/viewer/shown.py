@@ -25,7 +25,7 @@ from gsnhv_jax.results.verdicts import Verdicts
 from gsnhv_jax.viewer import pictures
 
 if TYPE_CHECKING:
-    from gsnhv_jax.nuclei.embedding import Embeddings
+    from gsnhv_jax.nuclei.result_embeddings import Embeddings
     from gsnhv_jax.results.finder import NucleusFinder
 
 _OPEN_SLIDES = 2  # One for each of two tabs. A million nuclei take about 100 MB.

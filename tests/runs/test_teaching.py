@@ -92,7 +92,7 @@ def test_results_teach_the_same_with_and_without_stored_embeddings(labelled, fou
             labelled.unlink()  # They need no pixels.
         taught = teach(tmp_path / "out", tmp_path / "m.safetensors", overwrite=True)
         heads.append(head_of(NucleiNetwork.load(taught.path)).probabilities(found.embeddings))
-    np.testing.assert_allclose(*heads, atol=0.02)
+    np.testing.assert_allclose(*heads, atol=0.1)  # The network sees other tiles, and so other surroundings.
 
 
 def test_a_folder_of_pictures_and_results_gives_the_labels_of_both(labelled, tmp_path):

@@ -105,6 +105,11 @@ def test_teaching_needs_no_stored_embeddings_and_outlasts_segmenting_again(tmp_p
         answers.post_click("a", *nuclei.centroids[row], name)
     assert answers.get_teaching("a")["ready"]
     assert len(answers.get_study("a", 0, 0, 128, 128)["doubtful"]) > 3
+    assert answers.get_study("a", 0, 0, 128, 128) | {"doubtful": []} == {
+        "doubtful": [],
+        "isNew": False,
+        "isDone": True,
+    }
 
     version = answers.get_versions("a")["look"]
     gsnhv_jax.segment(image, out, mpp=0.48, formats=[], overwrite=True)

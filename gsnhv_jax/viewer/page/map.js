@@ -38,6 +38,10 @@ let nucleiQuery = null;
 let nucleiLayers = [];
 let density = null;
 
+// Settles once the nuclei that were last asked for are on the screen, or no longer wanted.
+export const nucleiDrawn = (layer = nucleiLayers.at(-1)) =>
+  layer?.isLoading() && new Promise((resolve) => layer.once("load remove", resolve));
+
 // Draw the nuclei as `query` asks, or none. The old tiles stay until the new ones are there, so nothing blinks.
 export function showNuclei(query) {
   if (JSON.stringify(query) === JSON.stringify(nucleiQuery)) return;
@@ -67,6 +71,7 @@ async function showDensity() {
     const options = { opacity: 0.72, pane: "tilePane", zIndex: 2, className: "density" };
     density = { key, layer: answer?.image && L.imageOverlay(answer.image, whole(), options) };
     $("legend-top").textContent = figure(answer?.top ?? 0);
+    density.layer?.once("load", () => get("index").catch(() => {}));
   }
   key ? density.layer?.addTo(map) : density?.layer?.remove();
   $("legend").hidden = !(key && density.layer);

@@ -1,13 +1,13 @@
 // Teaching: name classes, click nuclei, and see the rest follow.
 
 import { $, crop, css, element, figure, get, inTurn, post, slide, swatch, tableRow, toast } from "./page.js";
-import { L, detail, map, showNuclei, umPerPixel, zoomsIn } from "./map.js";
+import { L, detail, map, nucleiDrawn, showNuclei, umPerPixel, zoomsIn } from "./map.js";
 
 const ENOUGH = 15;
 const marks = L.layerGroup();
 const ring = L.layerGroup();
-let state, brush, done, skipped, doubtful;
-let [active, shown, studying, studyAgain, studied] = [false, true, false, false, 0];
+let state, brush, done, skipped, doubtful, asking;
+let [active, shown, studying, studyAgain, reading, studied] = [false, true, false, false, false, 0];
 
 export const version = () => state?.version;
 
@@ -73,39 +73,51 @@ function advise() {
   const advice =
     state.classes.length < 2 ? "Name at least two classes, so that every kind of nucleus has one."
     : detail() === "Density" ? "Zoom in to see nuclei."
-    : studying && !state.stored ? "Reading the nuclei in view…"
     : empty ? `Choose ${empty.name}, and click some of its nuclei.`
     : few ? `Click those that are wrong. About ${ENOUGH} of each class are a good start.`
     : "Look at other places too, and click those that are wrong.";
-  const unread = !state.stored && detail() === "Dots" ? " White nuclei have not been read yet: go closer." : "";
+  const unread =
+    state.stored || !state.ready || detail() === "Density" ? ""
+    : reading ? " Reading the white nuclei…"
+    : detail() === "Dots" ? " Any that are still white are read when you go closer."
+    : "";
   const leftOut = Object.entries(state.leftOut).map(([why, count]) => ` Left out, ${why}: ${count}.`);
   $("advice").textContent = advice + unread + leftOut.join("");
 }
 
-// One question about the view at a time, since without stored embeddings each runs the network.
+// Without stored embeddings the view is read in short steps. Each waits until the last is drawn, so a click goes first.
 export async function moved() {
-  if (!active || !state) return;
-  if (studying) return void (studyAgain = true);
-  if (detail() !== "Density") {
-    const [view, id] = [map.getBounds(), slide.id];
-    const [left, top, right, bottom] = [view.getWest(), view.getSouth(), view.getEast(), view.getNorth()].map(Math.round);
-    studying = true;
-    const slow = setTimeout(() => active && state && advise(), 300);
-    const answer = await get("study", { left, top, right, bottom }).catch((error) => toast(error.message));
-    clearTimeout(slow);
-    studying = false;
-    if (answer?.isNew) studied++;
-    if (id === slide.id) doubtful = answer?.doubtful ?? [];
+  studyAgain = true;
+  if (studying) return;
+  studying = true;
+  while (studyAgain) {
+    await nucleiDrawn();
+    studyAgain = false;
+    if (active && state) await study();
   }
-  if (!active || !state) return;
+  studying = false;
+}
+
+async function study() {
+  const [view, id] = [map.getBounds(), slide.id];
+  const [left, top, right, bottom] = [view.getWest(), view.getSouth(), view.getEast(), view.getNorth()].map(Math.round);
+  const asked = detail() !== "Density" && get("study", { left, top, right, bottom });
+  const answer = asked && (await asked.catch((error) => toast(error.message)));
+  const isNew = reading || answer?.isNew; // Another tab may have read the last of it.
+  reading = Boolean(answer) && !answer.isDone;
+  studyAgain ||= reading;
+  if (!active || !state || id !== slide.id) return;
+  if (isNew && state.ready) studied++;
+  // The question on the screen stays while more is read, or it would change under the pointer.
+  if (!(isNew && asking && view.contains([asking[1], asking[0]]))) doubtful = answer?.doubtful ?? [];
   recolour();
   advise();
   offer();
-  if (studyAgain) (studyAgain = false), moved();
 }
 
 function offer() {
   const place = detail() !== "Density" && doubtful.find((each) => !skipped.has(String(each)));
+  asking = place;
   ring.clearLayers();
   $("doubt").hidden = !place;
   if (!place) return;
@@ -139,6 +151,7 @@ async function give(x, y, name, secondClickClears = false) {
   const { before } = await post("click", { x, y, name });
   if (secondClickClears && before === name) await post("click", { x, y, name: null });
   done.push({ x, y, name: before });
+  asking = null;
   $("saved").replaceChildren();
   await refresh();
 }
