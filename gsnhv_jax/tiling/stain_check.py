@@ -88,31 +88,23 @@ def _hue_shares(pixels: np.ndarray, white: np.ndarray) -> list[float]:
 
 
 def _swapped(samples: Sequence[np.ndarray]) -> str | None:
-    """In H&E, round dark spots are nuclei, which are bluer than what lies around them."""
+    """In H&E, round dark spots are nuclei, which are blue, and bluer than what lies around them."""
     spots, around, weights = (np.concatenate(parts) for parts in zip(*map(_spots, samples), strict=True))
     if len(spots) < _FEWEST_SPOTS:
         return None
     weights = np.minimum(weights, np.quantile(weights, 0.9))
-    count = weights.sum() ** 2 / (weights**2).sum()  # As many spots of equal weight would say as much.
-    hues, gains = _blueness(spots), _blueness(spots) - _blueness(around)
-    hue, gain, bluer, red, green, blue = np.average(
-        [hues, gains, gains > 0, *spots.T], axis=1, weights=weights
-    )
-    total, spread = red + green + blue, np.sqrt(np.average((gains - gain) ** 2, weights=weights))
-    # Real nuclei can be a little redder than bluish surroundings, and more so where they are blue themselves,
-    # few, or so faint that rounding tints them.
-    allowed = (
-        0.06 + 0.5 * max(hue, -0.07) + (0.08 + 1.5 * spread) / np.sqrt(count) + 0.15 * max(0.3 - total, 0)
-    )
-    much_redder = gain < -allowed and 0.38 < green / total < 0.56
-    # A small difference counts if nearly all spots show it. Purple ones, as in a lymphoma, need more.
-    if hue < -0.06:
-        mostly_redder = gain < -0.015 and bluer < min(0.33, 0.5 - 1.7 / np.sqrt(count))
-    else:
-        mostly_redder = hue < 0.05 and gain < -0.045 and bluer < 0.3 - 1.2 / np.sqrt(count)
-    mostly_redder &= len(spots) >= 30 and red > 0.055 and green > 0.41 * total  # Melanin absorbs all colours.
-    # Blood cells, and nuclei that took only eosin, let red light pass.
-    if (much_redder or mostly_redder) and red > 0.15 * total:
+    weights /= weights.sum()
+    hues, greens = _blueness(spots), spots[:, 1] / _total(spots)
+    hue, gain = weights @ hues, weights @ (hues - _blueness(around))
+    # Spots with more hematoxylin and less eosin absorb more red, and less of green.
+    (variance, together), (_, green_variance) = np.cov(hues, greens, aweights=weights, bias=True)
+    trend = together / np.sqrt(variance * green_variance + 1e-12)
+    # Each sign alone misleads in some real H&E. Their sum stayed under 0.35 in 1,400 images of eight sets.
+    doubt = 2 * np.linalg.norm(weights)  # As 2 / √N, for N spots of equal weight.
+    evidence = trend - 4 * hue - 8 * gain - doubt
+    red, green, _ = weights @ spots / (weights @ spots).sum()
+    # Blood cells, and nuclei that took only eosin, let red light pass. Melanin absorbs all colours.
+    if evidence > 0.6 and red > 0.15 and green > 0.39:
         return "its nuclei are red on blue, as when red and blue are swapped (OpenCV reads BGR, not RGB)"
     return None
 
@@ -133,7 +125,11 @@ def _spots(rgb: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def _blueness(density: np.ndarray) -> np.ndarray:
-    return (density[:, 0] - density[:, 2]) / np.maximum(np.abs(density).sum(axis=1), 0.03)
+    return (density[:, 0] - density[:, 2]) / _total(density)
+
+
+def _total(density: np.ndarray) -> np.ndarray:
+    return np.maximum(np.abs(density).sum(axis=1), 0.03)
 
 
 def _some(pixels: np.ndarray) -> np.ndarray:

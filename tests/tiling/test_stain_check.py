@@ -61,6 +61,17 @@ def test_a_blank_or_tiny_image_passes(rgb):
     assert AnalysedArea(ArraySlide(rgb, 0.25)).focus.share in (None, 0)
 
 
+def test_most_real_images_are_refused_when_swapped_and_none_as_they_are(real_data):
+    refused = 0
+    for path in (paths := sorted(real_data.glob("tnbc/Slide_*/*"))):
+        AnalysedArea(ArraySlide(rgb := read_image(path), 0.25))
+        try:
+            AnalysedArea(ArraySlide(rgb[..., ::-1].copy(), 0.25))
+        except InputError:
+            refused += 1
+    assert refused > 0.8 * len(paths)
+
+
 def test_real_ki67_is_refused(real_data):
     with pytest.raises(InputError, match="DAB"):
         AnalysedArea(open_slide(real_data / "slides/os-2-ki67.ome.tif"))
