@@ -14,6 +14,7 @@ _LEAST_TEXTURE = 6  # Grey levels by which a pixel is darker than those on eithe
 _BLACK = 30  # Fill, where nothing was scanned, and the rim of an eyepiece.
 _FLAT = np.ones((5, 5), np.uint8)  # Glass and ink are even over so many pixels, and tissue is not.
 _NARROWEST_STROKE_UM, _STROKE_RIM_UM = 24.0, 60.0
+_WIDEST_LINE_UM, _SHORTEST_LINE_UM = 48.0, 200.0
 _LEAST_GLASS = 4  # Pixels that are even all around.
 _BAND_ROWS = 256  # Turned into floats at once.
 _MOST_SAMPLES = 100_000
@@ -60,10 +61,9 @@ def find_tissue(rgb: np.ndarray, mpp: float, glass: np.ndarray | None) -> np.nda
     if glass is None:  # So whatever has detail is tissue, however dim or tinted the light.
         tissue |= largest(cv2.morphologyEx(rgb, cv2.MORPH_GRADIENT, _FLAT)) > _LEAST_TEXTURE
     clean = scanned & ~_ink(rgb, mpp, has_glass=glass is not None)
-    closed = cv2.morphologyEx(
-        (tissue & clean).view(np.uint8), cv2.MORPH_CLOSE, disc(_LARGEST_GAP_UM / mpp / 2)
-    )
-    return closed > 0
+    gap = disc(_LARGEST_GAP_UM / mpp / 2)
+    closed = cv2.morphologyEx((tissue & clean).view(np.uint8), cv2.MORPH_CLOSE, gap) > 0
+    return closed if glass is None else closed & ~_fine_lines(rgb, closed, mpp)
 
 
 def disc(radius: float) -> np.ndarray:
@@ -85,9 +85,31 @@ def _brightest_even(rgb: np.ndarray, even: np.ndarray, among: np.ndarray) -> np.
     candidates = candidates[(candidates >= 0.96 * brightest).all(axis=1)]
     if len(candidates) < _LEAST_GLASS:
         return None
-    red, green, blue = glass = np.median(candidates, axis=0)
-    is_stained = green < 0.86 * (red + blue) / 2 or glass.min() < 0.5 * glass.max()
-    return None if is_stained else glass
+    glass = np.median(candidates, axis=0)
+    return None if is_stained(glass) else glass
+
+
+def is_stained(colour: np.ndarray) -> bool:
+    """Whether (3,) RGB is too pink or too strong a colour for glass in any light."""
+    red, green, blue = colour
+    return green < 0.86 * (red + blue) / 2 or colour.min() < 0.5 * colour.max()
+
+
+def _fine_lines(rgb: np.ndarray, tissue: np.ndarray, mpp: float) -> np.ndarray:
+    """Long thin pieces of `tissue` that are blue, green or black. Strands of tissue absorb green most."""
+    width = disc(_WIDEST_LINE_UM / mpp / 2)
+    broad = cv2.dilate(cv2.morphologyEx(tissue.view(np.uint8), cv2.MORPH_OPEN, width), disc(1))
+    thin = tissue & (broad == 0)
+    # A faint line passes for tissue only here and there.
+    count, pieces, stats, _ = cv2.connectedComponentsWithStats(cv2.dilate(thin.view(np.uint8), disc(1)))
+    piece = np.asarray(pieces, np.int32)[thin]
+    red, green, blue = (
+        np.bincount(piece, _GLASS_LEVEL - level, count) for level in rgb[thin].T.astype(float)
+    )
+    is_inky = (red > 1.1 * green) | ((red > 0.95 * green) & (blue > 0.85 * green))
+    length = np.hypot(stats[:, cv2.CC_STAT_WIDTH], stats[:, cv2.CC_STAT_HEIGHT]) * mpp
+    thin[thin] = (is_inky & (length >= _SHORTEST_LINE_UM))[piece]
+    return thin
 
 
 def _ink(rgb: np.ndarray, mpp: float, has_glass: bool) -> np.ndarray:

@@ -13,6 +13,7 @@ from gsnhv_jax.slides.scaled import ScaledSlide
 from gsnhv_jax.threads import ordered_map
 from gsnhv_jax.tiling.finder import disc, find_glass, find_tissue
 from gsnhv_jax.tiling.focus import Focus, measure_focus
+from gsnhv_jax.tiling.shading import evenly_lit
 from gsnhv_jax.tiling.stain_check import check_stain
 from gsnhv_jax.tiling.tissue_area import Tissue, without_lost
 
@@ -52,7 +53,7 @@ class AnalysedArea:
 
         self.thumbnail, scale = _thumbnail(slide)
         factor = max(round(_FINEST_MASK_UM / (scale * slide.mpp)), 1)
-        cells = _shrink(self.thumbnail, factor)
+        cells = evenly_lit(_shrink(self.thumbnail, factor))
         self._cell = scale * factor  # Level-0 pixels a side.
         cell_um = self._cell * slide.mpp
         glass = find_glass(cells)

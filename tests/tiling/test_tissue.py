@@ -140,3 +140,43 @@ def test_oblong_pixels_have_their_true_area_and_trim_in_the_view_s_pixels():
     area = AnalysedArea(ArraySlide(tissue_on_glass()[::2], None, stated=(0.5, 1)))
     assert area.area_mm2 == pytest.approx(TISSUE_MM2, rel=0.06)
     assert area.trim(Box(0, 0, 1000, 1000), (1, 0.5)) == pytest.approx((96, 96, 596, 396), abs=60)
+
+
+DOWN, ACROSS = np.indices((1000, 1000, 1))[:2] / 500 - 1
+OFF_CENTRE = (DOWN**2 + ACROSS**2) / 2
+SHADINGS = {
+    "dark, warm corners": 1 - OFF_CENTRE * (0.3, 0.4, 0.5),
+    "pink corners": 1 - OFF_CENTRE * (0.05, 0.2, 0.05),
+    "pink centre": 1 - (1 - OFF_CENTRE) * (0, 0.08, 0),
+    "red to blue": 1 - (ACROSS + 1) * (0.1, 0.06, 0) + (ACROSS - 1) * (0, 0.06, 0.1),
+    "a lamp off its axis": np.cos(np.hypot(ACROSS - 0.5, DOWN - 0.3) * 0.27) ** (4, 6, 4),
+}
+
+
+@pytest.mark.parametrize("name", SHADINGS)
+def test_uneven_light_changes_no_area_and_loses_no_pale_tissue(name):
+    rgb = tissue_on_glass()
+    rgb[600:904, 304:800] = (240, 222, 236)
+    area = AnalysedArea(ArraySlide((rgb * SHADINGS[name]).astype(np.uint8), 0.5))
+    assert area.area_mm2 == pytest.approx(2 * TISSUE_MM2, rel=0.04)
+
+
+@pytest.mark.parametrize("width", [20, 40, 60])
+@pytest.mark.parametrize(
+    ("colour", "is_ink"),
+    [
+        ((36, 73, 182), True),
+        ((146, 170, 219), True),
+        ((49, 146, 97), True),
+        ((24, 24, 49), True),
+        ((230, 150, 200), False),
+        ((70, 40, 110), False),
+    ],
+)
+def test_a_fine_pen_line_is_not_tissue_and_a_strand_of_tissue_is(colour, is_ink, width):
+    rgb = cv2.line(tissue_on_glass(), (0, 900), (999, 600), colour, width)
+    more = (
+        AnalysedArea(ArraySlide(rgb, 0.5)).area_mm2
+        - AnalysedArea(ArraySlide(tissue_on_glass(), 0.5)).area_mm2
+    )
+    assert more < 0.01 * TISSUE_MM2 if is_ink else more > 1000 * width * 0.25e-6
