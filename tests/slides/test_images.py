@@ -92,12 +92,18 @@ def test_a_hot_pixel_does_not_set_the_bit_depth(factor):
     assert (read != RGB).any(axis=2).sum() == 1
 
 
-@pytest.mark.parametrize("factor", [5, 8, 20, 70, 100, 129, 170])
+@pytest.mark.parametrize("factor", [5, 8, 13, 20, 52, 60, 70, 100, 129, 170, 210])
 def test_a_dim_16_bit_image_is_scaled_by_its_glass(factor):
     on_glass = np.pad(RGB, ((0, 20), (0, 0), (0, 0)), constant_values=245).clip(max=245).astype(np.uint16)
     noise = np.random.default_rng(0).integers(factor, size=on_glass.shape)
     np.testing.assert_allclose(as_rgb(on_glass * factor + noise), on_glass, atol=1)
     np.testing.assert_array_equal(as_rgb(on_glass // 3 * factor), on_glass // 3)
+
+
+def test_tissue_that_shows_no_glass_and_fills_its_range_is_not_brightened():
+    dense = np.minimum(RGB, (220, 150, 200)).astype(np.uint16)
+    noise = np.random.default_rng(0).integers(16, size=dense.shape, dtype=np.uint16)
+    np.testing.assert_array_equal(as_rgb(dense * 16 + noise), dense)
 
 
 def test_a_dim_image_keeps_the_depth_that_its_tags_or_its_values_state(tmp_path):
