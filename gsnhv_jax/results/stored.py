@@ -158,14 +158,16 @@ class StoredSlide(AnalysedSlide):
     @cached_property
     def opened(self) -> Slide:
         """The slide itself, at any of its levels. It stays open for as long as this record lives."""
-        from gsnhv_jax.slides.open import open_slide, scenes_of
+        from gsnhv_jax.slides.open import is_one_canvas, open_slide, scenes_of
 
         if self.path is None or not self.path.exists():
             cause = f"is no longer at {self.path}" if self.path else "has no recorded place"
             raise InputError(f"{self.folder}: {self.name} {cause}; give it as `slide=`")
-        if "scene" not in self._summary:  # Release 0.1.0 took the largest.
-            self.scene = int(np.argmax([scene.pixels for scene in scenes_of(self.path)]))
-        slide = open_slide(self.path, self.mpp if self.aspect == 1 else None, scene=self.scene)
+        scene: int | None = self.scene
+        if "scene" not in self._summary:  # Release 0.1.0 took OpenSlide's canvas, or else the largest.
+            self.scene = int(np.argmax([each.pixels for each in scenes_of(self.path)]))
+            scene = None if is_one_canvas(self.path) else self.scene
+        slide = open_slide(self.path, self.mpp if self.aspect == 1 else None, scene=scene)
         weakref.finalize(self, slide.close)
         if (slide.width, slide.height) != self.size:
             raise InputError(

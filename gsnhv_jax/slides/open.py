@@ -50,7 +50,8 @@ def open_slide(
         path: A file, or the folder of an OME-Zarr.
         mpp: µm per pixel, whatever the file states.
         fallback_mpp: µm per pixel, if the file states none.
-        scene: Which of the file's scenes, from 0. It is needed only where there are several.
+        scene: Which of the file's scenes, from 0. It is needed only where there are several. Without it,
+            those of a CZI or SCN file are one canvas, as in OpenSlide.
     """
     path, name = Path(path), str(path)
     if mpp is not None:
@@ -65,15 +66,17 @@ def open_slide(
             from gsnhv_jax.slides.ome_zarr import open_zarr
 
             return open_zarr(path, mpp, scene)
-        choose_scene(1, scene, path)
         if reader == "image":
+            choose_scene(1, scene, path)
             return ArraySlide(read_image(path), mpp, name, _dpi_as_pixel_size(path))
 
         from openslide import OpenSlide
 
-        from gsnhv_jax.slides.scanner import ScannerSlide
+        from gsnhv_jax.slides.scanner import ScannerSlide, scene_boxes
 
-        return ScannerSlide(lambda: OpenSlide(path), name, mpp)
+        boxes = [] if scene is None else scene_boxes(path)
+        index, name = choose_scene(len(boxes) or 1, scene, path)
+        return ScannerSlide(lambda: OpenSlide(path), name, mpp, boxes[index] if boxes else None)
 
 
 @contextmanager
@@ -97,7 +100,8 @@ def as_slide(image: Any, mpp: float | None = None) -> Iterator[Slide]:
     elif hasattr(image, "read_region"):
         # The file is opened anew where it is known: a corrupt tile would spoil the caller's handle.
         if path := getattr(image, "_filename", None):
-            with open_slide(os.fsdecode(path), mpp, scene=0) as slide:
+            scene = None if is_one_canvas(path := Path(os.fsdecode(path))) else 0
+            with open_slide(path, mpp, scene=scene) as slide:
                 yield slide
         else:
             from gsnhv_jax.slides.scanner import ScannerSlide
@@ -124,7 +128,17 @@ def scenes_of(path: Path) -> list[Scene]:
 
             with TiffFile(path) as tiff:
                 return [Scene(scene.series[0].name, scene.pixels) for scene in find_scenes(tiff, path)]
+        if reader == "scanner":
+            from gsnhv_jax.slides.scanner import scene_boxes
+
+            return [Scene("", box.width * box.height) for box in scene_boxes(path)] or [Scene()]
     return [Scene()]
+
+
+def is_one_canvas(path: Path) -> bool:
+    """Whether the file opens with all its scenes together, unless one is chosen."""
+    with decoding(path):
+        return _reader_of(path) == "scanner"
 
 
 def any_lacks_scale(inputs: Iterable[tuple[Path, int | None]]) -> bool:
