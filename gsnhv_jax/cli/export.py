@@ -1,18 +1,18 @@
-"""`gsnhv export`: write a run as a small model file, or as StableHLO."""
+"""`gsnhv export`: write a model as one file, for us or for other programs."""
 
 from jsonargparse import ArgumentParser
 
 
 def main(argv: list[str]) -> int:
     parser = ArgumentParser(
-        prog="gsnhv export", description="Write a run's model as one small file, or as a StableHLO program."
+        prog="gsnhv export", description="Write a model as one file, for gsnhv or for other programs."
     )
     add = parser.add_argument
     add("--model", default="default", help="a run's folder, a bundled name or a model file")
     add(
         "--out",
         required=True,
-        help="NAME.safetensors or a folder, which --model then takes; or NAME.stablehlo, for jax.export",
+        help="NAME.safetensors, a folder or NAME.onnx, which --model then takes; or NAME.stablehlo",
     )
     add("--size", type=int, help="for StableHLO, fix the input to one image of this many pixels a side")
     add("--overwrite", action="store_true", help="replace a file that is already there")

@@ -21,7 +21,7 @@ COMMANDS = {
     "evaluate": "score a model on labelled images",
     "score": "score a folder of predicted labels against true ones",
     "benchmark": "measure throughput on this machine",
-    "export": "write a run as a small model file, or as StableHLO",
+    "export": "write a model as one file, for gsnhv or for other programs",
 }
 
 

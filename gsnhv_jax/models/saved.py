@@ -114,6 +114,8 @@ def _locate(source: str | Path, kind: str) -> tuple[Path, str]:
         return bundled[kind], "default"
     if isinstance(source, str) and source in bundled and not path.is_file():
         return bundled[source], source
+    if path.suffix.lower() == ".onnx":
+        raise InputError(f"{path}: an ONNX file only finds nuclei; give the model that it was exported from")
     if not path.is_file():
         raise InputError(
             f"{path}: no such model; give default, colon, tumour, a model file or a run that has validated"

@@ -1,4 +1,4 @@
-"""Take a model out of its run: as one small file, or as a StableHLO program."""
+"""Take a model out of its run: as one small file, or in a form that other programs run."""
 
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from gsnhv_jax.nuclei.network import NucleiNetwork
 __all__ = ["export_model", "to_stablehlo"]
 
 PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
+_FORMS = (".safetensors", ".onnx", ".stablehlo")
 
 
 def export_model(
@@ -23,8 +24,8 @@ def export_model(
 
     Args:
         source: A run's folder, a bundled model's name or a model file.
-        out: `NAME.safetensors` or a folder for a model of either job that loads by path, or `NAME.stablehlo`
-            for a nuclei network that `jax.export.deserialize` reads.
+        out: `NAME.safetensors` or a folder, for a model of either job that loads by path. For a nuclei model
+            also `NAME.onnx`, which loads by path too, or `NAME.stablehlo`, for `jax.export.deserialize`.
         size: For StableHLO, fixes the input to one image with this side.
         overwrite: Replace a file that is already there.
 
@@ -35,20 +36,30 @@ def export_model(
     out = Path(out).expanduser()
     if out.is_dir() or not out.suffix:
         out /= MODEL_FILE
-    if out.suffix not in (".safetensors", ".stablehlo"):
-        raise InputError(f"{out}: can't export to {out.suffix}; end the name in .safetensors or .stablehlo")
+    if (form := next(filter(out.name.lower().endswith, _FORMS), None)) is None:
+        raise InputError(f"{out}: can't export to {out.suffix}; end the name in one of {', '.join(_FORMS)}")
     if out.exists() and not overwrite:
         raise InputError(f"{out}: already exists; choose another `out=`, or pass `overwrite=`")
-    if out.suffix == ".stablehlo":
-        program = to_stablehlo(NucleiNetwork.load(source), size=size).serialize()
-        with atomic_path(out) as partial:
-            partial.write_bytes(program)
-    elif size is not None:
+    if size is not None and form != ".stablehlo":
         raise InputError(f"{out}: a model file takes images of any size; `size=` is for .stablehlo")
-    else:
+    if form == ".safetensors":
         model = load_model(source)
         save_model(out, model.kind, model.description, model.variables)
+        return out
+    network = NucleiNetwork.load(source)
+    if form == ".stablehlo":
+        content = bytes(to_stablehlo(network, size=size).serialize())
+    else:
+        from gsnhv_jax.runs.onnx_export import to_onnx
+
+        content = to_onnx(network, _by_name)
+    with atomic_path(out) as partial:
+        partial.write_bytes(content)
     return out
+
+
+def _by_name(maps: Any) -> dict[str, jax.Array]:
+    return {name: values for name, values in maps._asdict().items() if values is not None}
 
 
 def to_stablehlo(
@@ -78,8 +89,7 @@ def to_stablehlo(
     shape = (1, size, size, 3) if size else jax.export.symbolic_shape(f"batch, {sides}, 3")
 
     def nuclei_maps(rgb: jax.Array) -> dict[str, jax.Array]:
-        maps: Any = network.module.apply(network.variables, rgb, train=False)
         # A dictionary, unlike our named tuple, loads where this package is not installed.
-        return {name: values for name, values in maps._asdict().items() if values is not None}
+        return _by_name(network.module.apply(network.variables, rgb, train=False))
 
     return jax.export.export(jax.jit(nuclei_maps), platforms=platforms)(jax.ShapeDtypeStruct(shape, np.uint8))

@@ -89,7 +89,8 @@ def test_another_runs_model_is_replaced_only_on_request(run, tmp_path, capsys):
 @pytest.mark.parametrize(
     ("name", "options", "cause"),
     [
-        ("net.onnx", [], "can't export to .onnx"),
+        ("net.pt", [], "can't export to .pt"),
+        ("net.onnx", ["--size", "64"], "--size is for .stablehlo"),
         ("net.safetensors", ["--size", "64"], "--size is for .stablehlo"),
         ("net.stablehlo", ["--size", "0"], "at least 1"),
         ("net.stablehlo", ["--model", "no-such-run"], "no such model"),
