@@ -6,7 +6,9 @@ import jax
 import numpy as np
 import pytest
 
+from gsnhv_jax.errors import InputError
 from gsnhv_jax.formats.regions import Region
+from gsnhv_jax.mitosis.timm_weights import locate_weights
 from gsnhv_jax.results.analysed import AnalysedSlide
 from gsnhv_jax.tiling.tissue_area import Tissue
 
@@ -56,12 +58,10 @@ def browser():
 
 def weights_folder(name):
     """The folder of a model's ImageNet weights, which Hugging Face's client fetches once."""
-    from huggingface_hub import hf_hub_download
-
     try:
-        return str(Path(hf_hub_download(name, "model.safetensors")).parent)
-    except OSError as error:
-        pytest.skip(f"{name} can't be fetched: {error}")
+        return str(locate_weights(name).parent)
+    except InputError as error:
+        pytest.skip(str(error))
 
 
 @pytest.fixture(scope="session")

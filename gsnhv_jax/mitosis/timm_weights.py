@@ -1,5 +1,7 @@
 """ImageNet weights, read from timm's files without torch: from a folder, or from Hugging Face by name."""
 
+import logging
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,25 +16,39 @@ from gsnhv_jax.errors import InputError
 
 _FILE_NAME = "model.safetensors"
 _INCEPTION_EPSILON = 1e-3
+_REVISIONS = {
+    "timm/inception_v4.tf_in1k": "ad5d294cda312745a9afa433e45d9ccd956a1548",
+    "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+}
 
 
 def locate_weights(source: str) -> Path:
-    """The weights' file in the folder `source`, or that of the Hugging Face model of that name."""
+    """The weights' file in the folder `source`, or that of the Hugging Face model of that name.
+
+    The models that we name are pinned to a revision. `NAME@REVISION` pins any other.
+    """
     if Path(source).is_dir():
         if not Path(source, _FILE_NAME).is_file():
             raise InputError(f"{source}: holds no {_FILE_NAME}; copy that file of timm's model into it")
         return Path(source, _FILE_NAME)
 
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from huggingface_hub import hf_hub_download
 
+    log = logging.getLogger("huggingface_hub")
+    level = log.level
+    log.setLevel(logging.ERROR)  # Or it prints two lines for each of its retries.
+    name, _, revision = source.partition("@")
     try:
         # The file is public, so no token of the user is sent.
-        return Path(hf_hub_download(source, _FILE_NAME, token=False))
-    except (OSError, ValueError) as error:
+        return Path(hf_hub_download(name, _FILE_NAME, revision=revision or _REVISIONS.get(name), token=False))
+    except Exception as error:  # Those of a proxy come from whichever HTTP library the client has.
         raise InputError(
             f"{source}: not a folder, and not to be had from Hugging Face ({type(error).__name__}); "
             f"download the model's {_FILE_NAME} and give its folder"
         ) from error
+    finally:
+        log.setLevel(level)
 
 
 def inception_variables(path: Path, expected: dict) -> dict:

@@ -1,3 +1,4 @@
+import logging
 from functools import partial
 
 import jax
@@ -6,6 +7,7 @@ import pytest
 from safetensors.numpy import save_file
 
 from gsnhv_jax import InputError
+from gsnhv_jax.mitosis.config import INCEPTION
 from gsnhv_jax.mitosis.features.backbone import Backbone
 from gsnhv_jax.mitosis.timm_weights import locate_weights, resnet_variables
 from gsnhv_jax.models.crop_classifiers import CropResNet
@@ -47,3 +49,18 @@ def test_another_networks_weights_are_refused(tmp_path):
         Backbone(str(tmp_path))
     with pytest.raises(InputError, match="not timm's ResNet-18"):
         resnet_variables(locate_weights(str(tmp_path)), resnet_shapes())
+
+
+def test_a_download_is_pinned_and_any_failure_is_one_line(monkeypatch, caplog):
+    asked = {}
+
+    def through_a_proxy(*_, **options):
+        asked.update(options)
+        logging.getLogger("huggingface_hub.utils").warning("Retrying")
+        raise RuntimeError("407\nProxy Authentication Required")
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", through_a_proxy)
+    monkeypatch.setattr(logging.getLogger("huggingface_hub"), "propagate", True)
+    with pytest.raises(InputError, match=r"\A[^\n]*not to be had from Hugging Face[^\n]*\Z"):
+        locate_weights(INCEPTION)
+    assert len(asked["revision"]) == 40 and not caplog.text
