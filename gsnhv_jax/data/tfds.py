@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import redirect_stdout
 from dataclasses import replace
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -46,8 +47,9 @@ class _ManualBuilder(tfds.core.GeneratorBasedBuilder):
     MANUAL_DOWNLOAD_INSTRUCTIONS = "Unpack the authors' download into a folder named after the set."
 
     def __init__(self, *, file_format: str | None = None, **options: Any) -> None:
-        # TFDS's default format can only be written with TensorFlow.
-        super().__init__(file_format=file_format or "array_record", **options)
+        # TFDS's default format can only be written with TensorFlow, and it brings ArrayRecord on Linux alone.
+        usual = "array_record" if find_spec("array_record") else "parquet"
+        super().__init__(file_format=file_format or usual, **options)
 
     def download_and_prepare(self, *, download_config: Any = None, **options: Any) -> None:
         """Build the set from the manual folder, unless that has been done."""

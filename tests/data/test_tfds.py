@@ -11,7 +11,6 @@ from gsnhv_jax.data.datasets import load_dataset
 from gsnhv_jax.data.synthetic import generate_tissue
 
 tfds = pytest.importorskip("tensorflow_datasets")
-pytest.importorskip("array_record")  # TFDS brings it on Linux only.
 
 RGB, LABELS, TYPES = generate_tissue(100, seed=0)
 
@@ -33,7 +32,10 @@ def manual(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("name", "stem", "side"), [("consep", "{}_1", 1000), ("cpm17", "image_00", 100)])
-def test_a_tfds_name_gives_what_its_folder_does(manual, name, stem, side):
+def test_a_tfds_name_gives_what_its_folder_does(manual, monkeypatch, name, stem, side):
+    if name == "cpm17":  # As on macOS and Windows.
+        for module in {"array_record", *(one for one in sys.modules if one.startswith("array_record."))}:
+            monkeypatch.setitem(sys.modules, module, None)
     labels = np.pad(LABELS, (0, side - 100))
     for split in ("train", "test"):
         images, label_files = (manual / name / split / kind for kind in ("Images", "Labels"))
