@@ -44,6 +44,8 @@ def convolution(
 
 def scaled(x: Node, gain: np.ndarray, offset: np.ndarray) -> Node:
     """`gain * x + offset`, with a number for each channel, folded into the convolution that gives `x`."""
+    if x.op == "Add" and np.all(gain == 1) and getattr(last := x.inputs[1], "op", None) == "Conv":
+        return replace(x, inputs=(x.inputs[0], scaled(last, gain, offset)))  # type: ignore[arg-type]
     if x.op != "Conv":
         x = convolution(x, np.ones((len(gain), 1, 1, 1)), groups=len(gain))
     source, kernel, bias = x.inputs
@@ -54,6 +56,8 @@ def scaled(x: Node, gain: np.ndarray, offset: np.ndarray) -> Node:
 
 def channels(x: Node, start: int, stop: int, *, of: int) -> Node:
     """Some of the channels. OpenCV 4 would fix a slice's other axes to the size that it first assumed."""
+    if x.op == "Conv" and x.attributes["group"] == 1:
+        return replace(x, inputs=(x.inputs[0], *(part[start:stop] for part in x.inputs[1:])))  # type: ignore[index]
     return convolution(x, np.eye(of)[start:stop, :, None, None])
 
 

@@ -86,6 +86,12 @@ def _plain(x: Image) -> Image:
     return x
 
 
+def _channels(x: Image, first: int, count: int) -> Image:
+    if count == x.shape[-1]:
+        return x
+    return x.holding(graph.channels(_plain(x).node, first, first + count, of=x.shape[-1]), count)
+
+
 def _reshaped(x: Image, shape: tuple[int, ...]) -> Image:
     factors, axes = [factor for axis in x.axes for factor in axis], []
     for size in shape:
@@ -135,7 +141,8 @@ class _Translator:
             return result if equation.primitive.multiple_results else [result]
         if not hasattr(self, name):
             raise NotImplementedError(f"the operation {name}")
-        return [getattr(self, name)(*operands, **parameters | {"shape": equation.outvars[0].aval.shape})]
+        result = getattr(self, name)(*operands, **parameters | {"shape": equation.outvars[0].aval.shape})
+        return result if equation.primitive.multiple_results else [result]
 
     def convert_element_type(self, x: Image, **_: Any) -> Image:
         return x
@@ -157,10 +164,12 @@ class _Translator:
             raise NotImplementedError("a slice that is not a crop")
         if shape[1:3] != x.shape[1:3]:
             x = _image(self._enlarged(x, shape[1]), (*shape[:3], x.shape[3]))
-        if shape[3] == x.shape[3]:
-            return x
-        first = start_indices[3]
-        return _image(graph.channels(_plain(x).node, first, first + shape[3], of=x.shape[3]), shape)
+        return _channels(x, start_indices[3], shape[3])
+
+    def split(self, x: Image, *, sizes: Any, axis: int, **_: Any) -> list[Image]:
+        if axis != len(x.axes) - 1:
+            raise NotImplementedError("a split of pixels")
+        return [_channels(x, int(sum(sizes[:index])), int(size)) for index, size in enumerate(sizes)]
 
     def _enlarged(self, x: Image, height: int) -> Node:
         """An upsampling with its crop, as doublings that each take their size from an earlier tensor."""
@@ -235,13 +244,11 @@ class _Translator:
             raise NotImplementedError("a division by an image")
         if math.prod(np.shape(y)[:-1]) == 1:
             return self._scaled(x, 1 / np.asarray(y), 0)
-        # A mean over the part of a window that is inside the image: its divisor is the same sum, of ones.
+        # A window's sum over its count of pixels, which is how Flax leaves the padding out of a mean.
         if x.node.op != "Conv" or not np.all(x.node.inputs[1] == 1):
             raise NotImplementedError("a division that depends on the position")
-        source, *weights = x.node.inputs
-        assert isinstance(source, Node)
-        ones = graph.scaled(source, np.zeros(x.shape[-1]), np.ones(x.shape[-1]))
-        return x.holding(node("Div", x.node, replace(x.node, inputs=(ones, *weights))))
+        window = {name: x.node.attributes[name] for name in ("kernel_shape", "pads", "strides")}
+        return x.holding(node("AveragePool", x.node.inputs[0], **window))
 
     def _scaled(self, x: Image, gain: Any, offset: Any) -> Image:
         if any(isinstance(part, Image) or math.prod(np.shape(part)[:-1]) > 1 for part in (gain, offset)):
