@@ -9,6 +9,8 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from gsnhv_jax.threads import thread_count
+
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -2, -3, -8
 _ZSTANDARD = bytes.fromhex("28b52ffd")
 
@@ -36,19 +38,19 @@ def tune_process(*, training: bool = False) -> None:
 
 @cache
 def reuse_freed_memory() -> None:
-    """Ask glibc to keep up to 256 MiB of freed memory, unless the user has tuned it. Lasts for the process.
+    """Ask glibc to keep 256 MiB of freed memory a thread for good, unless the user has tuned it.
 
     XLA allocates a program's scratch space on each call. By default glibc maps a block of that size afresh,
     and the page faults take half as long as the arithmetic. Threads that ran before this call keep only
-    blocks under 64 MiB, which is why the default tile is small.
+    blocks under 64 MiB.
     """
     if platform.libc_ver()[0] != "glibc" or any(
         name.startswith(("MALLOC_MMAP", "MALLOC_ARENA")) for name in os.environ
     ):
         return
     mallopt = ctypes.CDLL(None).mallopt
-    mallopt(_M_MMAP_THRESHOLD, 128 << 20)
-    mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+    mallopt(_M_MMAP_THRESHOLD, 256 << 20)
+    mallopt(_M_TRIM_THRESHOLD, min(thread_count() * (256 << 20), 2**31 - 1))
     mallopt(_M_TOP_PAD, 64 << 20)
     mallopt(_M_ARENA_MAX, 1)  # Or each new thread keeps as much again, and a long slide's memory creeps up.
 

@@ -17,12 +17,13 @@ from gsnhv_jax.nuclei.postprocess import (
     tile_maps,
 )
 from gsnhv_jax.threads import thread_count
-from gsnhv_jax.tiling.grid import WINDOWS, pad_with_glass
+from gsnhv_jax.tiling.grid import MODEST_WINDOW, WINDOWS, pad_with_glass
 
 if TYPE_CHECKING:
     from gsnhv_jax.nuclei.description import NucleiDescription
 
 UNTYPED_CLASS = "nucleus"
+_LIGHT_FEATURES = 8  # For each pixel, at the finest level. With more, a large window takes gigabytes.
 _PATCH_BORDER = 16  # Pixels dropped from each side of a fixed-size patch.
 
 
@@ -64,7 +65,9 @@ class NucleiEngine(ABC):
     @property
     def windows(self) -> tuple[int, ...]:
         """The sides of the tiles that suit it, with their halo."""
-        return WINDOWS
+        shape = self.description.architecture
+        is_light = shape is not None and shape.widths[0] / shape.stem_stride**2 <= _LIGHT_FEATURES
+        return tuple(side for side in WINDOWS if is_light or side <= MODEST_WINDOW)
 
     @property
     def threads(self) -> int:

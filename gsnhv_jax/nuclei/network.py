@@ -19,7 +19,7 @@ from gsnhv_jax.nuclei.postprocess import Thresholds, TileLevels, TileMaps, tile_
 
 __all__ = ["NucleiNetwork"]
 
-_ACCELERATOR_WINDOWS = (256, 512, 1024)  # Few, as each takes long to compile there.
+_ACCELERATOR_WINDOWS = (256, 576, 1120)  # Few, as each takes long to compile there.
 
 
 def _maps(module: nn.Module, variables: Any, rgb: jax.Array) -> tuple[TileMaps, Any]:
@@ -111,7 +111,7 @@ class NucleiNetwork(NucleiEngine):
 
     @property
     def windows(self) -> tuple[int, ...]:
-        return _ACCELERATOR_WINDOWS if on_accelerator() else super().windows
+        return tuple(side for side in super().windows if side in _ACCELERATOR_WINDOWS or not on_accelerator())
 
     @property
     def threads(self) -> int:

@@ -1,5 +1,6 @@
 """One pass of a nuclei network over a slide: the single path that images and slides both take."""
 
+import math
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
 from typing import NamedTuple
@@ -17,13 +18,16 @@ from gsnhv_jax.nuclei.stitching import Claims, offer
 from gsnhv_jax.slides.base import Slide
 from gsnhv_jax.slides.scaled import ScaledSlide
 from gsnhv_jax.threads import ordered_map
-from gsnhv_jax.tiling.grid import Grid, Tile, pad_with_glass
+from gsnhv_jax.tiling.grid import MODEST_WINDOW, Grid, Tile, pad_with_glass
 from gsnhv_jax.tiling.tissue import AnalysedArea
 
 
 def grid_for(network: NucleiEngine, bounds: Box, tile: int | None) -> Grid:
     """The tiles that suit the network and the device."""
-    return Grid(bounds, tile=tile, halo=network.halo, multiple=network.multiple, windows=network.windows)
+    # A lone large tile would leave all but one core or device idle.
+    most = max(MODEST_WINDOW, 0.6 * math.sqrt(bounds.width * bounds.height))
+    windows = [side for side in network.windows if side <= most]
+    return Grid(bounds, tile=tile, halo=network.halo, multiple=network.multiple, windows=windows)
 
 
 class MeasuredNuclei(NamedTuple):
