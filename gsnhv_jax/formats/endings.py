@@ -11,7 +11,7 @@ _TAIL = 4096
 
 
 def is_cut_short(path: Path) -> bool:
-    """For any file that the jobs write, but a CSV, which would look as if its last rows were deleted."""
+    """For any file that the jobs write, but a CSV, which has no mark of its end."""
     if not (size := path.stat().st_size):
         return True
     with path.open("rb") as file:

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from gsnhv_jax.atomic import atomic_path
 from gsnhv_jax.errors import InputError
-from gsnhv_jax.formats.names import HOTSPOT_MM2, MITOSES_FILES, MITOSES_VERDICTS
+from gsnhv_jax.formats.names import HOTSPOT_MM2, MITOSES_CSV, MITOSES_FILES, MITOSES_VERDICTS
 from gsnhv_jax.jobs.cohort import Outcome
 from gsnhv_jax.jobs.driver import SlideJob, absolute_if_file
 from gsnhv_jax.jobs.journal import TileJournal
@@ -105,7 +105,10 @@ class MitosesJob(SlideJob["MitosisDetector", Mitoses]):
     def prepare(self, folder: OutputFolder) -> None:
         """Verdicts outlast the files that they were made in."""
         with suppress(InputError):  # No results yet, or files that the job will set aside or complain of.
-            open_verdicts(folder.path).take_over_edits()
+            verdicts = open_verdicts(folder.path)
+            verdicts.take_over_edits()
+            if verdicts.csv_is_cut_short():
+                folder.rebuild(MITOSES_CSV)
 
     def wanted(self, slide: Slide) -> tuple[list[str], list[str]]:
         return [self.FILES.table], list(self.FILES.others)

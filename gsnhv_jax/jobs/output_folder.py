@@ -78,6 +78,12 @@ class OutputFolder:
         self._in_the_way.remove(self.path / name)
         self._stamp.written[name] = self._old.written[name]
 
+    def rebuild(self, name: str) -> None:
+        """Before `start`, treat a file as damaged, though it can be read."""
+        if (path := self.path / name) not in self._in_the_way:
+            self._in_the_way.append(path)
+            self.notes = [note for note in self.notes if not note.startswith(f"{path} ")]
+
     def set_aside_if_foreign(self, name: str) -> None:
         """Rename a file of a person's marks, if they were made on another picture."""
         if self._was_of_another_input and (path := self.path / name).exists():

@@ -10,7 +10,15 @@ import filelock
 
 from gsnhv_jax.atomic import write_json
 from gsnhv_jax.errors import InputError
-from gsnhv_jax.formats.names import ALL_JOBS, FILE_NAMES, MITOSES_FILES, MITOSES_PAGE, NUCLEI_FILES, JobFiles
+from gsnhv_jax.formats.names import (
+    ALL_JOBS,
+    FILE_NAMES,
+    MITOSES_CSV,
+    MITOSES_FILES,
+    MITOSES_PAGE,
+    NUCLEI_FILES,
+    JobFiles,
+)
 from gsnhv_jax.jobs.cohort_table import CohortTable
 from gsnhv_jax.jobs.nuclei_files import write_nuclei_file
 from gsnhv_jax.jobs.output_folder import job_lock
@@ -60,6 +68,10 @@ def update_folder(folder: Path, slide: str | Path | None = None, **counting: flo
     try:
         with job_lock(folder, MITOSES_FILES).acquire(_WAIT_S):
             verdicts.take_over_edits()
+            if verdicts.csv_is_cut_short():
+                notes.append(
+                    f"{folder / MITOSES_CSV} is cut short, and is not used; search again to renew it"
+                )
             found = verdicts.applied().above(**counting)
             notes += _rewrite(folder, MITOSES_FILES, found, found, MITOSES_FILES.others, write)
         if (folder / NUCLEI_FILES.summary).exists():

@@ -43,6 +43,17 @@ def read_listing(path: Path, slide: AnalysedSlide) -> np.ndarray:
     return listing
 
 
+def is_cut_short(path: Path, points: np.ndarray, probabilities: np.ndarray) -> bool:
+    """Whether the CSV of these mitoses stops within a row that it lacks. Between rows it looks edited."""
+    *whole, last = path.read_bytes().split(b"\n")
+    if not last:
+        return False
+    columns = (*points.T.round(2).tolist(), probabilities.round(4).tolist())
+    rows = (",".join(map(str, row)).encode() for row in zip(*columns, strict=True))
+    lacking = {b"x,y,probability", *rows} - {line.strip() for line in whole}
+    return any(row != last and (row + b"\r").startswith(last) for row in lacking)
+
+
 def changes(before: np.ndarray, now: np.ndarray) -> np.ndarray:
     """The listing of verdicts that turn one listing into another. Deletions come first, so a move accepts."""
     deleted = before[(nearest(now, before) < 0) & (before[:, 2] != REJECTED)]

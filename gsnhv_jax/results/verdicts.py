@@ -86,6 +86,18 @@ class Verdicts:
                 edits.remember(path, listing)
         return rows
 
+    def csv_is_cut_short(self) -> bool:
+        """Whether the CSV ends within a row, as after a failed copy. Its missing rows are no verdicts."""
+        return (
+            self._found.complete
+            and (self.folder / MITOSES_CSV).exists()
+            and self._is_cut_short(self._stored())
+        )
+
+    def _is_cut_short(self, rows: np.ndarray) -> bool:
+        listed = self._found.judged(rows[:, :2], rows[:, 2] == edits.ACCEPTED)
+        return edits.is_cut_short(self.folder / MITOSES_CSV, listed.points, listed.probabilities)
+
     def _stored(self) -> np.ndarray:
         xy, classes = self._file.read()
         said = [edits.ACCEPTED if edits.is_mitosis_class(name) else edits.REJECTED for name in classes]
@@ -97,6 +109,8 @@ class Verdicts:
         # Release 0.1.0's CSV is its stored result, edits and all.
         names = (MITOSES_CSV, MITOSES_GEOJSON) if self._found.complete else ()
         paths = [path for name in names if (path := self.folder / name).exists() and path.stat().st_size]
+        if self.folder / MITOSES_CSV in paths and self._is_cut_short(rows):
+            paths.remove(self.folder / MITOSES_CSV)
         for path in sorted(paths, key=lambda path: path.stat().st_mtime_ns):
             before, now = edits.remembered(path), edits.read_listing(path, self._found.slide)
             changed = self._unexplained(now, rows) if before is None else edits.changes(before, now)

@@ -146,6 +146,30 @@ def test_a_verdict_reaches_every_file_and_outlasts_a_new_run(both, results, capl
     assert len(pandas.read_csv(folder / "mitoses.csv")) == 2
 
 
+def test_a_repeated_run_renews_a_cut_list_and_keeps_edited_files(both, results):
+    folder = results / "a"
+    for x in (20, 120):
+        open_verdicts(folder).add(x, 50)
+    both()
+    whole = (listed := folder / "mitoses.csv").read_bytes()
+    listed.write_bytes(whole[: whole.index(b"\n") + 4])
+    assert (both()[0]["count"], listed.read_bytes()) == (2, whole)
+
+    edited = {
+        path: path.read_bytes() + b"\n"
+        for path in (listed, folder / "mitoses.geojson", folder / "mitoses.html")
+    }
+    for path, content in edited.items():
+        path.write_bytes(content)
+    both(hotspot_mm2=0.002, threshold=0.99)
+    assert {path: path.read_bytes() for path in edited} == edited
+    both(mpp=0.49, overwrite=True)
+    assert {path: path.with_stem("mitoses.kept-1").read_bytes() for path in list(edited)[1:]} == dict(
+        list(edited.items())[1:]
+    )
+    assert (folder / "mitoses.kept-2.csv").read_bytes() == edited[listed]
+
+
 def test_verdicts_on_another_picture_are_set_aside(both, results, detector, tmp_path):
     open_verdicts(results / "a").add(5, 5)
     Image.fromarray(gsnhv_jax.sample_image()[100:, :250]).save(tmp_path / "a.png")

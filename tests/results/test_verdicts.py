@@ -92,6 +92,21 @@ def test_edits_in_the_csv_are_verdicts_until_a_later_one(tmp_path, verdicts, tex
     assert len(verdicts().applied()) == 4
 
 
+@pytest.mark.parametrize("remembered", [True, False])
+def test_a_csv_that_stops_within_a_row_rejects_nothing(tmp_path, verdicts, remembered):
+    write(path := tmp_path / "mitoses.csv", verdicts())
+    whole, before = path.read_bytes(), xs(verdicts())
+    if not remembered:
+        (tmp_path / ".mitoses.csv-listed").unlink()
+    for length in range(1, len(whole)):
+        path.write_bytes(whole[:length])
+        is_between_rows = whole[length - 1 : length] == b"\n" or whole[length : length + 1] == b"\r"
+        assert verdicts().csv_is_cut_short() != is_between_rows
+        assert len(xs(verdicts())) == (
+            len(whole[:length].splitlines()) - 1 if is_between_rows else len(before)
+        )
+
+
 def test_edits_from_qupath_are_verdicts(tmp_path, verdicts):
     write(path := tmp_path / "mitoses.geojson", verdicts())
     moved, reclassed, _ = json.loads(path.read_text())["features"][:3]
