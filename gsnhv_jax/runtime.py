@@ -1,6 +1,8 @@
 """Settings of the whole process that make XLA faster: the allocator, the compile cache and dispatch."""
 
+import atexit
 import ctypes
+import gc
 import hashlib
 import os
 import platform
@@ -12,6 +14,7 @@ from pathlib import Path
 from gsnhv_jax.threads import thread_count
 
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -2, -3, -8
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 _ZSTANDARD = bytes.fromhex("28b52ffd")
 
 
@@ -34,6 +37,15 @@ def tune_process(*, training: bool = False) -> None:
     _enable_compile_cache()
     if training:
         jax.config.update("jax_cpu_enable_async_dispatch", False)
+
+
+def collect_garbage_seldom() -> None:
+    """For a process of our own. Importing JAX and tracing a network make many lasting objects.
+
+    Searching them for garbage again and again, and once more on exit, is a fifth of a small image's time.
+    """
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
 
 
 @cache

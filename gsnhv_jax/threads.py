@@ -15,11 +15,14 @@ _MOST_THREADS = 16  # Each holds a tile in memory, and past this they only queue
 _IN_TURN = ContextVar("in_turn", default=False)
 
 
+def core_count() -> int:
+    """Those that this process may use, which under SLURM can be far fewer than the machine has."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def thread_count(devices: int = 1) -> int:
     """One more than there are cores or devices, so that waiting for a device or a disk leaves none idle."""
-    # Under SLURM a process may use far fewer cores than the machine has.
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(min(cores, _MOST_THREADS), devices) + 1
+    return max(min(core_count(), _MOST_THREADS), devices) + 1
 
 
 @contextmanager

@@ -1,7 +1,5 @@
 """The arguments and messages that the commands over slides share."""
 
-import atexit
-import gc
 import logging
 from collections.abc import Callable
 from pathlib import Path
@@ -10,12 +8,10 @@ from typing import TYPE_CHECKING, Any
 from jsonargparse import ArgumentParser
 
 from gsnhv_jax.cli.printable import printable
-from gsnhv_jax.runtime import tune_process
+from gsnhv_jax.runtime import collect_garbage_seldom, tune_process
 
 if TYPE_CHECKING:
     from gsnhv_jax.jobs.cohort import Outcome
-
-_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 def slide_parser(command: str, description: str) -> ArgumentParser:
@@ -58,10 +54,7 @@ def run_on_slides(job: Callable[..., Any], found: str, inputs: list[str], out: s
     """Call `job` with a progress bar, and say for each input how many of `found` it has."""
     from gsnhv_jax.cli.progress import messages, notes_shown, progress_bar
 
-    # Importing JAX and tracing a network make many lasting objects. Searching them for garbage again and
-    # again, and once more on exit, is a fifth of the time for a small image.
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    atexit.register(gc.freeze)
+    collect_garbage_seldom()
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # A damaged file gets our one line instead.
 
     def tell(outcome: "Outcome") -> None:

@@ -1,7 +1,7 @@
 """One job over many slides, here or on a Dask cluster. A slide that fails does not stop the others."""
 
 import errno
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -11,9 +11,11 @@ from gsnhv_jax.errors import InputError
 from gsnhv_jax.progress import Progress
 from gsnhv_jax.slides.files import IMAGE_SUFFIXES
 from gsnhv_jax.slides.inputs import Source
-from gsnhv_jax.threads import ordered_map
+from gsnhv_jax.threads import core_count, ordered_map
 
 _SMALL_FILE = 4 * 2**20
+_IMAGES_A_WORKER = 64  # Fewer would not pay for starting it.
+_MOST_WORKERS = 8  # Each takes up to a gigabyte.
 
 
 @dataclass(frozen=True)
@@ -32,9 +34,17 @@ Job = Callable[[Source, Progress | None], Outcome]
 
 
 def run_cohort(
-    job: Job, sources: Sequence[Source], *, scheduler: str | None = None, progress: Progress | None = None
-) -> Iterator[Outcome]:
-    """Yield an outcome for each of `sources`: in order here, as they finish on a cluster."""
+    job: Job,
+    sources: Sequence[Source],
+    *,
+    scheduler: str | None = None,
+    progress: Progress | None = None,
+    portable: Job | None = None,
+) -> Generator[Outcome, None, None]:
+    """Yield an outcome for each of `sources`: in order here, as they finish on a cluster.
+
+    `portable` is the same job for other processes of this machine, if they can run it.
+    """
     if scheduler is not None:
         from gsnhv_jax.jobs.cluster import run_on_cluster
 
@@ -42,8 +52,8 @@ def run_cohort(
         return
     done = 0
     for small, group in groupby(sources, lambda source: len(sources) > 1 and _is_small(source.path)):
-        if small:  # An image of one tile overlaps nothing within itself, so two go side by side.
-            for outcome in ordered_map(lambda source: attempt(job, source), group, threads=2):
+        if small:
+            for outcome in _small_images(job, list(group), portable):
                 done += 1
                 if progress:
                     progress("images", done, len(sources))
@@ -52,6 +62,20 @@ def run_cohort(
             for source in group:
                 done += 1
                 yield attempt(job, source, _prefixed(progress, f"{source.name} ({done} of {len(sources)})"))
+
+
+def _small_images(job: Job, sources: Sequence[Source], portable: Job | None) -> Iterator[Outcome]:
+    workers = min(core_count(), _MOST_WORKERS, len(sources) // _IMAGES_A_WORKER)
+    if portable is None or workers < 2:
+        return side_by_side(job, sources)
+    from gsnhv_jax.jobs.workers import run_in_workers
+
+    return run_in_workers(portable, sources, workers)
+
+
+def side_by_side(job: Job, sources: Sequence[Source]) -> Iterator[Outcome]:
+    """An image of one tile overlaps nothing within itself, so one computes while others use the disk."""
+    return ordered_map(lambda source: attempt(job, source), sources, threads=3)
 
 
 def collect(

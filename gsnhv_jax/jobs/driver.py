@@ -2,8 +2,10 @@
 
 import hashlib
 import logging
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -137,7 +139,14 @@ class SlideJob(ABC, Generic[Model, Result]):
         else:  # Workers have working directories of their own.
             roi = self.roi and self.roi.absolute()
             job = replace(job, out=self.out.absolute(), model=absolute_if_file(self.model), roi=roi)
-        outcomes = collect(run_cohort(job, sources, scheduler=scheduler, progress=progress), sources, tell)
+        portable = (
+            replace(job)
+            if scheduler is None and isinstance(self.model, str | Path) and not _holds_an_accelerator()
+            else None
+        )
+        running = run_cohort(job, sources, scheduler=scheduler, progress=progress, portable=portable)
+        with closing(running):
+            outcomes = collect(running, sources, tell)
         done = [outcome.source.name for outcome in outcomes if outcome.summary]
         if done and (several or (table.path.exists() and not is_foreign)):
             table.update(done)
@@ -226,6 +235,12 @@ class SlideJob(ABC, Generic[Model, Result]):
             with folder.writing(self.FILES.summary) as path:
                 write_json(path, summary)
         return summary
+
+
+def _holds_an_accelerator() -> bool:
+    """Other processes would each need memory on it."""
+    runner = sys.modules.get("gsnhv_jax.models.runner")
+    return runner is not None and runner.on_accelerator()
 
 
 def absolute_if_file(model: str | Path) -> str | Path:

@@ -31,6 +31,7 @@ from gsnhv_jax.nuclei.scan import TiledSegmentation
 from gsnhv_jax.progress import Progress
 from gsnhv_jax.results.analysed import AnalysedSlide
 from gsnhv_jax.results.nuclei import Nuclei
+from gsnhv_jax.results.rows import Rows
 from gsnhv_jax.slides.base import ArraySlide, Slide
 from gsnhv_jax.tiling.grid import check_tile
 from gsnhv_jax.tiling.tissue import AnalysedArea
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from gsnhv_jax.nuclei.segmenter import Segmenter
 
 _MOST_MAT_PIXELS = 2**29 - 2**20  # A variable of a .mat file holds under 2 GB.
+_MOST_HELD_BYTES = 2**22  # A smaller table is read once, and not again for each file.
 _EMBEDDINGS = FILE_NAMES["embeddings"]
 
 
@@ -162,7 +164,9 @@ class SegmentJob(SlideJob[NucleiEngine, Nuclei]):
         return settings
 
     def result(self, folder: Path, slide: AnalysedSlide) -> Nuclei:
-        return Nuclei(folder / self.FILES.table, self.loaded.class_names, slide, folder / _EMBEDDINGS)
+        table = folder / self.FILES.table
+        rows = Rows(table).read() if table.stat().st_size < _MOST_HELD_BYTES else table
+        return Nuclei(rows, self.loaded.class_names, slide, folder / _EMBEDDINGS)
 
     def write(
         self, path: Path, result: Nuclei, slide: Slide, summary: dict[str, Any], progress: Progress | None

@@ -1,0 +1,40 @@
+import os
+import signal
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from gsnhv_jax import InputError, sample_image, segment
+from gsnhv_jax.jobs import cohort, workers
+from gsnhv_jax.jobs.cohort import Outcome
+from gsnhv_jax.slides.inputs import Source
+
+
+def test_workers_give_what_one_process_gives_and_name_a_broken_file(tmp_path, monkeypatch):
+    (tiles := tmp_path / "tiles").mkdir()
+    for number in range(3):
+        Image.fromarray(sample_image()[:100, 100 * number :][:, :100]).save(tiles / f"{number}.png")
+    alone = segment(tiles, tmp_path / "alone", mpp=0.5)
+    (tiles / "broken.png").write_bytes(b"\x89PNG")
+    monkeypatch.setattr(cohort, "core_count", lambda: 2)
+    monkeypatch.setattr(cohort, "_IMAGES_A_WORKER", 1)
+    monkeypatch.delattr(cohort, "side_by_side")
+    told = []
+    with pytest.raises(InputError, match="1 of 4"):
+        segment(tiles, tmp_path / "shared", mpp=0.5, on_outcome=told.append)
+    assert [one.summary["count"] for one in told[:3]] == pytest.approx([one["count"] for one in alone], abs=1)
+    assert "broken.png" in told[3].error
+    assert len((tmp_path / "shared/cohort.csv").read_text().splitlines()) == 4
+
+
+def test_if_a_worker_is_killed_this_process_does_the_rest():
+    parent = os.getpid()
+
+    def job(source, progress):
+        if os.getpid() != parent:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return Outcome(source, {})
+
+    sources = [Source(Path(name), (), name) for name in "abc"]
+    assert [outcome.source for outcome in workers.run_in_workers(job, sources, 1)] == sources
