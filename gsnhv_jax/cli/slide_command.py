@@ -40,6 +40,8 @@ def slide_parser(command: str, description: str) -> ArgumentParser:
     )
     add("--any_stain", action="store_true", help="go on though an input does not look like H&E")
     add("--overwrite", action="store_true", help="replace results of another input, model or settings")
+    add("--dtype", choices=("float32", "bfloat16", "float16"), help="what an accelerator computes in")
+    add("--precision", choices=("default", "high", "highest"), help="of float32 products on an accelerator")
     add("--scheduler", metavar="ADDRESS", help="spread the inputs over the workers of this Dask scheduler")
     return parser
 

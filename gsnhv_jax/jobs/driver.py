@@ -46,6 +46,7 @@ class SlideJob(ABC, Generic[Model, Result]):
     roi: Path | None
     any_stain: bool
     overwrite: bool
+    arithmetic: dict[str, Any] = field(default_factory=dict, kw_only=True)  # `dtype` and `precision`.
     # Set by `run` where some input states no scale: `mpp` is then for those alone.
     mpp_fills_in: bool = field(default=False, kw_only=True)
 
@@ -103,6 +104,10 @@ class SlideJob(ABC, Generic[Model, Result]):
         on_outcome: Callable[[Outcome], None] | None,
     ) -> list[dict[str, Any]]:
         """Each input's summary, in order. If any fails, raises `InputError` once the others are done."""
+        if not isinstance(self.model, str | Path) and self.arithmetic:
+            raise InputError(
+                "a loaded model has its own `dtype=` and `precision=`; give them when you load it"
+            )
         paths = as_paths(inputs)
         sources = find_inputs(paths, self.out, self.roi)
         if self.mpp is not None:
@@ -241,6 +246,11 @@ def _holds_an_accelerator() -> bool:
     """Other processes would each need memory on it."""
     runner = sys.modules.get("gsnhv_jax.models.runner")
     return runner is not None and runner.on_accelerator()
+
+
+def arithmetic(dtype: str | None, precision: str | None) -> dict[str, Any]:
+    """Those that were given, as arguments for loading a model."""
+    return {name: value for name, value in (("dtype", dtype), ("precision", precision)) if value}
 
 
 def absolute_if_file(model: str | Path) -> str | Path:

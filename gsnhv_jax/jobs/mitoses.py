@@ -13,7 +13,7 @@ from gsnhv_jax.atomic import atomic_path
 from gsnhv_jax.errors import InputError
 from gsnhv_jax.formats.names import HOTSPOT_MM2, MITOSES_CSV, MITOSES_FILES, MITOSES_VERDICTS
 from gsnhv_jax.jobs.cohort import Outcome
-from gsnhv_jax.jobs.driver import SlideJob, absolute_if_file
+from gsnhv_jax.jobs.driver import SlideJob, absolute_if_file, arithmetic
 from gsnhv_jax.jobs.journal import TileJournal
 from gsnhv_jax.jobs.mitosis_files import write_mitosis_file
 from gsnhv_jax.jobs.output_folder import OutputFolder
@@ -42,6 +42,8 @@ def detect_mitoses(
     hotspot_mm2: float | None = None,
     any_stain: bool = False,
     overwrite: bool = False,
+    dtype: str | None = None,
+    precision: str | None = None,
     scheduler: str | None = None,
     progress: Progress | None = None,
     on_outcome: Callable[[Outcome], None] | None = None,
@@ -72,6 +74,7 @@ def detect_mitoses(
         backbone,
         threshold,
         hotspot_mm2 or HOTSPOT_MM2,
+        arithmetic=arithmetic(dtype, precision),
     )
     return job.run(inputs, scheduler, progress, on_outcome)
 
@@ -90,7 +93,7 @@ class MitosesJob(SlideJob["MitosisDetector", Mitoses]):
         from gsnhv_jax.mitosis.detector import MitosisDetector
 
         if isinstance(self.model, str | Path):
-            return MitosisDetector.load(self.model, backbone=self.backbone)
+            return MitosisDetector.load(self.model, backbone=self.backbone, **self.arithmetic)
         if not isinstance(self.model, MitosisDetector):
             raise InputError(f"`model=` takes a model of mitoses, not a {type(self.model).__name__}")
         return self.model

@@ -20,7 +20,7 @@ from gsnhv_jax.formats.names import (
     Format,
 )
 from gsnhv_jax.jobs.cohort import Outcome
-from gsnhv_jax.jobs.driver import SlideJob
+from gsnhv_jax.jobs.driver import SlideJob, arithmetic
 from gsnhv_jax.jobs.journal import TileJournal
 from gsnhv_jax.jobs.nuclei_files import check_same_nuclei, write_embeddings, write_nuclei_file
 from gsnhv_jax.jobs.nuclei_journal import NucleiJournal
@@ -56,6 +56,8 @@ def segment(
     formats: Sequence[Format] = DEFAULT_FORMATS,
     any_stain: bool = False,
     overwrite: bool = False,
+    dtype: str | None = None,
+    precision: str | None = None,
     scheduler: str | None = None,
     progress: Progress | None = None,
     on_outcome: Callable[[Outcome], None] | None = None,
@@ -75,6 +77,8 @@ def segment(
         formats: The files to write besides the stored result, which `load_nuclei` reads.
         any_stain: Go on though an input does not look like H&E.
         overwrite: Replace results of another input, model or settings, instead of refusing.
+        dtype: As in `Segmenter.load`.
+        precision: Likewise.
         scheduler: The address of a Dask scheduler whose workers share this file system.
         progress: Told a description, the work done and the work in all.
         on_outcome: Told of each input as it finishes or, if it is one of several, fails.
@@ -93,7 +97,16 @@ def segment(
         raise InputError(f"no such format as {min(unknown)!r}; choose from {', '.join(FILE_NAMES)}")
     network: Any = getattr(model, "network", model)
     job = SegmentJob(
-        Path(out), network, mpp, Path(roi) if roi else None, any_stain, overwrite, tile, tta, tuple(formats)
+        Path(out),
+        network,
+        mpp,
+        Path(roi) if roi else None,
+        any_stain,
+        overwrite,
+        tile,
+        tta,
+        tuple(formats),
+        arithmetic=arithmetic(dtype, precision),
     )
     return job.run(inputs, scheduler, progress, on_outcome)
 
@@ -109,7 +122,9 @@ class SegmentJob(SlideJob[NucleiEngine, Nuclei]):
     FILES = NUCLEI_FILES
 
     def load(self) -> NucleiEngine:
-        network = load_engine(self.model) if isinstance(self.model, str | Path) else self.model
+        network = (
+            load_engine(self.model, **self.arithmetic) if isinstance(self.model, str | Path) else self.model
+        )
         if not isinstance(network, NucleiEngine):
             raise InputError(f"`model=` takes a model of nuclei, not a {type(network).__name__}")
         if not network.fingerprint:  # Or its results would pass for those of any other unsaved model.

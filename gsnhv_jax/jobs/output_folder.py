@@ -21,6 +21,7 @@ from gsnhv_jax.results.stored import read_summary
 from gsnhv_jax.slides.inputs import Source
 
 _VERSION = "results_version"
+_IF_CHOSEN = ("dtype", "precision")  # Among the settings only where they are not the defaults.
 
 
 class OutputFolder:
@@ -46,7 +47,8 @@ class OutputFolder:
         self._old = Stamp.read(path, files)
         wanted = {"input": self._old.digest_of(source), **settings, _VERSION: RESULTS_VERSION}
         self.settings = json.loads(json.dumps(wanted))
-        changed = [key for key, value in self.settings.items() if self._old.settings.get(key) != value]
+        keys = self.settings | dict.fromkeys(key for key in _IF_CHOSEN if key in self._old.settings)
+        changed = [key for key in keys if self._old.settings.get(key) != self.settings.get(key)]
         written = {} if changed else dict(self._old.written)
         self._stamp = Stamp(self.settings, input_stats(source), str(source.path.absolute()), written)
 
@@ -132,7 +134,7 @@ class OutputFolder:
             return
         cause = f"a {present[0].name} already"
         if self._old.settings:
-            known = [key for key in changed if key in self._old.settings or key == _VERSION]
+            known = [key for key in changed if key in self._old.settings or key in (_VERSION, *_IF_CHOSEN)]
             cause = f"results made with another {' and '.join(known or changed).replace('_', ' ')}"
         raise InputError(f"{self.path} holds {cause}; choose another `out=`, or replace with `overwrite=`")
 

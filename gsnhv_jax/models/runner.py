@@ -84,8 +84,10 @@ class Runner:
     @property
     def settings(self) -> dict[str, str]:
         """Those that differ from the defaults, for a result's record."""
-        chosen = {"dtype": self.dtype != "float32" and self.dtype, "precision": self.precision}
-        return {name: value for name, value in chosen.items() if value}
+        chosen = {"dtype": self.dtype, "precision": self.precision}
+        return {
+            name: value for name, value in chosen.items() if value and value not in ("float32", "default")
+        }
 
     def __call__(
         self,

@@ -102,6 +102,16 @@ def test_embeddings_are_stored_on_request_and_can_be_added_later(tmp_path):
     np.testing.assert_array_equal(load_nuclei(tmp_path / "a").embeddings, expected)
 
 
+def test_bfloat16_finds_nearly_the_same_nuclei_and_is_not_mixed_with_float32(tmp_path):
+    image = write_image(tmp_path / "a.png", RGB[:250, :250])
+    (rounded,) = segment(image, tmp_path, mpp=0.25, formats=[], dtype="bfloat16")
+    assert rounded["settings"]["dtype"] == "bfloat16"
+    ours, exact = load_nuclei(tmp_path / "a").labels, Segmenter.load()(RGB[:250, :250], 0.25).labels
+    assert 0 < np.mean((ours > 0) != (exact > 0)) < 0.01
+    with pytest.raises(InputError, match="another dtype"):
+        segment(image, tmp_path, mpp=0.25)
+
+
 def test_a_killed_run_resumes_mid_slide_to_the_same_files(slide, uninterrupted, tmp_path):
     script = f"""
 import os, sys, gsnhv_jax
