@@ -94,6 +94,10 @@ if __name__ == "__main__":
     result = time_network(task) if task in NETWORKS else time_postprocessing(task)
     print(
         json.dumps(
-            result | {"versions": {name: version(name) for name in ("torch", "monai", "instanseg-torch")}}
+            result
+            | {
+                "device": DEVICE,
+                "versions": {name: version(name) for name in ("torch", "monai", "instanseg-torch")},
+            }
         )
     )

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gsnhv_jax import Segmenter
+from gsnhv_jax import Segmenter, tune_process
 from gsnhv_jax.nuclei.postprocess import class_probabilities, label_nuclei
 from gsnhv_jax.runs.benchmark import median_seconds
 from gsnhv_jax.slides.images import read_image
@@ -46,27 +46,31 @@ def our_timings(scratch: Path, *options: object) -> dict[str, dict[str, float]]:
     return json.loads((scratch / "ours.json").read_bytes())["timings"]
 
 
+def peer(environment: Path, task: object) -> dict:
+    """What peer_worker.py measures."""
+    return json.loads(run(environment / "bin" / "python", HERE / "peer_worker.py", task).splitlines()[-1])
+
+
+def row(what: str, ours: float, theirs: float, unit: str = "s/mm²") -> None:
+    print(f"| {what} | {ours:.3g} {unit} | {theirs:.4g} {unit} | {theirs / ours:.1f}x |", flush=True)
+
+
 def compare(image: Path, data: Path, environment: Path, scratch: Path) -> None:
     """Print a Markdown row for each comparison, with its two sides timed one right after the other."""
 
-    def peer(task: object) -> dict:
-        return json.loads(run(environment / "bin" / "python", HERE / "peer_worker.py", task).splitlines()[-1])
-
-    def row(what: str, ours: float, theirs: float, unit: str = "s/mm²") -> None:
-        print(f"| {what} | {ours:.3g} {unit} | {theirs:.4g} {unit} | {theirs / ours:.1f}x |", flush=True)
-
     print("| What | gsnhv | Peer | Ratio |\n|---|---|---|---|")
+    tune_process()
     segmenter, rgb = Segmenter.load(), read_image(image)
 
     def whole_call(pixels: np.ndarray) -> float:
         seconds = median_seconds(lambda: segmenter(pixels, mpp=MPP).labels, budget=3)
         return seconds / (pixels[..., 0].size * (MPP / 1000) ** 2)
 
-    instanseg = peer("instanseg")
+    instanseg = peer(environment, "instanseg")
     small, large = whole_call(rgb), whole_call(np.tile(rgb, (4, 4, 1)))
     row("`Segmenter` on the image, against InstanSeg's network", small, instanseg["inference"])
     row("`Segmenter` on 4 × 4 copies of it, against InstanSeg's network", large, instanseg["inference"])
-    row("The same against HoVer-Net fast", large, peer("hovernet_fast")["inference"])
+    row("The same against HoVer-Net fast", large, peer(environment, "hovernet_fast")["inference"])
 
     network = segmenter.network
     maps, raw = network(rgb), network.raw(rgb)
@@ -77,7 +81,10 @@ def compare(image: Path, data: Path, environment: Path, scratch: Path) -> None:
         lambda: class_probabilities(maps, label_nuclei(maps, network.watershed, MPP)), budget=1
     )
     row(
-        "Watershed and typing, against MONAI's", 1e3 * ours, 1e3 * peer(scratch / "maps.npz")["seconds"], "ms"
+        "Watershed and typing, against MONAI's",
+        1e3 * ours,
+        1e3 * peer(environment, scratch / "maps.npz")["seconds"],
+        "ms",
     )
 
     compact = our_timings(scratch, "--data.path", data)
@@ -88,17 +95,18 @@ def compare(image: Path, data: Path, environment: Path, scratch: Path) -> None:
             instanseg["training"],
         )
 
-    paper = our_timings(scratch, "--config", HERE.parent / "configs" / "paper_classification.yaml")
-    original = peer("hovernet_original")
-    for what, name in (("inference", "inference"), ("training", "step, switchable norm")):
-        row(f"Paper-size {what}, against HoVer-Net original", paper[name]["seconds_per_mm2"], original[what])
-
     share = compact["step with data"]["share_of_bare_step"]
     print(f"| Training loop with real data | {share:.0%} of the bare step | | |")
-    runs = [gsnhv("segment", image, "--mpp", MPP, "--out", scratch / str(number)) for number in range(4)]
-    print(f"| `gsnhv segment` on the image, after the first time | {statistics.median(runs[1:]):.2f} s | | |")
     print(f"| `gsnhv --help` | {statistics.median(gsnhv('--help') for _ in range(5)):.2f} s | | |")
     print(f"\nPeers: {instanseg['versions']}")
+
+
+def compare_paper_size(environment: Path, scratch: Path) -> None:
+    """Print the rows of the paper's three-branch network."""
+    paper = our_timings(scratch, "--config", HERE.parent / "configs" / "paper_classification.yaml")
+    original = peer(environment, "hovernet_original")
+    for what, name in (("inference", "inference"), ("training", "step, switchable norm")):
+        row(f"Paper-size {what}, against HoVer-Net original", paper[name]["seconds_per_mm2"], original[what])
 
 
 def main() -> None:
@@ -111,12 +119,16 @@ def main() -> None:
     )
     parser.add_argument("--data", type=Path, required=True, help="labelled images for the training loop")
     parser.add_argument("--environment", type=Path, default=HERE / ".peers", help="the peers' environment")
+    parser.add_argument("--paper", action="store_true", help="only the paper-size network, which is slow")
     arguments = parser.parse_args()
     if not arguments.environment.exists():
         run(sys.executable, "-m", "venv", arguments.environment)
     run(arguments.environment / "bin" / "pip", "install", "--quiet", *PEER_PACKAGES)
     with tempfile.TemporaryDirectory() as scratch:
-        compare(arguments.image, arguments.data, arguments.environment, Path(scratch))
+        if arguments.paper:
+            compare_paper_size(arguments.environment, Path(scratch))
+        else:
+            compare(arguments.image, arguments.data, arguments.environment, Path(scratch))
 
 
 if __name__ == "__main__":
