@@ -23,7 +23,9 @@ _TOO_LARGE = (
     "save it as a tiled TIFF, which has no limit"
 )
 # How decoders say that a sound file uses a feature which they lack. A bad JPEG marker is corruption.
-_LACKING = re.compile(r"not (yet )?(supported|implemented)|unsupported (?!marker)|requires|not a known", re.I)
+_LACKING = re.compile(
+    r"not (yet )?(supported|implemented)|unsupported (?!marker)|requires|not a known|subblock dimension", re.I
+)
 _UNNAMED_CHANNEL = re.compile(r"(c|ch|channel|band)?[\W\d_]*|.*bright.*|.*rgb.*")
 
 

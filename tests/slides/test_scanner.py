@@ -4,9 +4,11 @@ from pathlib import Path
 
 import numpy as np
 import openslide
+import pytest
 import tifffile
 
-from gsnhv_jax import load_nuclei, sample_image
+from gsnhv_jax import InputError, load_nuclei, sample_image
+from gsnhv_jax.slides.images import decoding
 from gsnhv_jax.slides.inputs import find_sources
 from gsnhv_jax.slides.open import as_slide, open_slide
 
@@ -72,3 +74,8 @@ def test_a_result_of_the_whole_canvas_from_the_first_release_still_shows_its_pix
     stored = load_nuclei(folder).slide
     stored.path = path
     np.testing.assert_array_equal(stored.opened.read(64, 32, 192, 128), SCANS[0])
+
+
+def test_a_czi_with_planes_that_openslide_lacks_is_not_called_damaged():
+    with pytest.raises(InputError, match=r"stored in a way .* convert it"), decoding("a.czi"):
+        raise openslide.OpenSlideError('Unrecognized subblock dimension "Z"')
