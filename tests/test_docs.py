@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from gsnhv_jax.cli.main import COMMANDS
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("gsnhv_jax/weights/*.md"))]
 
@@ -24,3 +26,8 @@ def test_the_python_examples_run(page, tmp_path, monkeypatch):
 def test_links_lead_to_files(page):
     links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_reference_lists_every_command():
+    page = (ROOT / "docs/commands.md").read_text(encoding="utf-8")
+    assert set(re.findall(r"^\| `gsnhv (\w+)", page, re.MULTILINE)) == set(COMMANDS)

@@ -35,7 +35,7 @@ def load_dataset(
     """Find the labelled images in a folder. Their pixels are read later, one sample at a time.
 
     Args:
-        path: a folder in any layout that docs/training.md lists, or a TFDS name such as "tfds:consep".
+        path: a folder in any layout that docs/inputs.md lists, or a TFDS name such as "tfds:consep".
         mpp: µm per pixel. Needed unless the files state it or are a public set that is recognised. Where
             only some state it, it is for the others.
         default_mpp: the scale of the images that have none by any of those ways.
