@@ -146,6 +146,7 @@ class MixedSet:
     Attributes:
         share: Of all training patches, the share that comes from it.
         dataset: As it was read, with its own classes.
+        labels: Those of the mixture's labels that it gives.
     """
 
     name: str
@@ -153,6 +154,7 @@ class MixedSet:
     dataset: Dataset
     train: list[Sample]
     validation: list[Sample]
+    labels: tuple[int, ...]
 
 
 class Mixture:
@@ -201,7 +203,8 @@ class Mixture:
                     f"{entry.path}: no images are left to train on; add some, or lower data.validation"
                 )
             share = entry.weight / total if train else 0.0
-            self.sets.append(MixedSet(self._name(entry), share, dataset, train, held_out))
+            labels = tuple(np.unique(types[types >= 0]).tolist())
+            self.sets.append(MixedSet(self._name(entry), share, dataset, train, held_out, labels))
         if not total:
             raise InputError("every set is for validation; give one the role train")
         classes = range(len(self.class_names))
@@ -209,6 +212,16 @@ class Mixture:
         self.allowed = np.array([np.isin(classes, label) for label in self._labels], bool).reshape(
             len(self._labels), len(classes)
         )
+
+    def held_out_in_own_terms(self, its: MixedSet) -> tuple[list[Sample], tuple[str, ...]]:
+        """A set's validation images, and the labels that their types index: only those that the set gives.
+
+        A choice such as "a or b" can then be scored as one class.
+        """
+        types = np.full(len(self.label_names) + 1, UNKNOWN_TYPE)
+        types[list(its.labels)] = range(len(its.labels))
+        samples = [replace(s, load=partial(_load, s, types, merged=False)) for s in its.validation]
+        return samples, tuple(self.label_names[label] for label in its.labels)
 
     def _name(self, entry: SetConfig) -> str:
         """Plain and unique, since it names curves and files."""

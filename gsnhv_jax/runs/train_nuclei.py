@@ -139,11 +139,8 @@ def train_nuclei(
         )
         network, before = NucleiNetwork.load(out, module=module), Segmenter(start) if start else None
         main = next((its for its in data.sets if its.validation), data.sets[0])
-        tell(
-            report_model(
-                Segmenter(network), main.validation, data.label_names, out, start=before, progress=progress
-            )
-        )
+        held_out, labels = data.held_out_in_own_terms(main)
+        tell(report_model(Segmenter(network), held_out, labels, out, start=before, progress=progress))
         return network
 
 

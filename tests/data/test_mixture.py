@@ -8,6 +8,7 @@ import tifffile
 from PIL import Image
 
 from gsnhv_jax import InputError
+from gsnhv_jax.classes import common_classes
 from gsnhv_jax.data.mixture import DataConfig, Mixture, NucleiSetConfig
 
 KNOWN = ("normal", "inflammatory", "malignant")
@@ -181,3 +182,14 @@ def test_oblong_pixels_are_made_square_with_their_labels(tmp_path):
     assert (image.mpp, image.rgb.shape) == (0.25, (64, 64, 3))
     assert image.labels[20:30, 20:30].sum() == image.labels.sum() == 100
     np.testing.assert_array_equal(image.rgb[..., 0] < 100, image.labels > 0)
+
+
+def test_a_set_of_partial_labels_is_scored_in_those_labels(tmp_path):
+    outlined(tmp_path / "one", ["epithelial", "stromal"])
+    outlined(tmp_path / "two", ["not tumour", "tumour", ""])
+    sets = (NucleiSetConfig("one"), NucleiSetConfig("two", role="validation"))
+    data = Mixture(DataConfig(mpp=0.25, validation=0, sets=sets, root=str(tmp_path), class_names=FOUR), 0)
+    (sample,), names = data.held_out_in_own_terms(data.sets[1])
+    assert names == ("tumour", "epithelial or inflammatory or stromal")
+    assert sample.load().types.tolist() == [1, 0, -1]
+    assert common_classes(names, FOUR) == names
