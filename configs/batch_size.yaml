@@ -8,3 +8,4 @@ validate_every: 1000
 patch: 80
 fade: null
 data: {classes: none}
+loss: {by_nucleus: false}

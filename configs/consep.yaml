@@ -8,3 +8,4 @@ validate_every: 2000
 fade: [0.075, 0.225]
 optimizer: {warmup: 0.0125}
 data: {classes: all, validation: 0.12}
+loss: {by_nucleus: false}

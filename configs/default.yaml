@@ -5,13 +5,13 @@
 init: default
 init_rate: 1
 head_only: 0
-seed: 2
-steps: 8400
-validate_every: 4200
+seed: 3
+steps: 7000
+validate_every: 7000
 log_every: 100
 optimizer: {learning_rate: 0.002, decay: 0.8}
-augment: {zoom: 0.4}
-loss: {consistency: 8, type_bce: 2.5}
+augment: {zoom: 0.3, stretch: 0.12, stain: 0.85}
+loss: {consistency: 11, type_bce: 4}
 data:
   class_names: [epithelial, inflammatory, stromal]
   validation: 0.12

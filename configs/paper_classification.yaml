@@ -41,6 +41,7 @@ loss:
   type_bce: 2
   type_dice: 1
   contact: 0
+  by_nucleus: false
   type_stride: 1
 watershed:
   paper_k: 0.1

@@ -10,6 +10,7 @@ from gsnhv_jax.models import NucleiMaps
 
 Array = jax.Array
 DICE_EPSILON = 1e-4
+_NEAR_WEIGHT, _FAR_WEIGHT = 2.0, 0.3
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,9 @@ class LossConfig:
         type_dice: Dice loss of the same, averaged over the classes.
         core_bce: Cross-entropy of the core map, where the network has one.
         contact: Extra weight in the cross-entropies of nucleus and core where two nuclei touch.
+        by_nucleus: Weigh pixels for the sake of whole nuclei. Small nuclei then count as much as large ones
+            in the types. With a core map, which decides whether there is a nucleus, the nucleus map
+            attends to outlines, so that a doubtful nucleus is not drawn too small.
         type_stride: The type terms look at one pixel in this many along each axis.
         consistency: Above 0, each patch is seen twice, shifted, turned and stained apart, and this weighs
             the squared difference between the two predictions. A step then costs twice as much.
@@ -40,6 +44,7 @@ class LossConfig:
     contact: float = 2.0
     type_stride: int = 4
     consistency: float = 0.0
+    by_nucleus: bool = True
 
 
 def masked_mean(values: Array, mask: Array) -> Array:
@@ -80,8 +85,11 @@ def joint_loss(
     shaped = batch["shaped"].astype(jnp.float32)
     valid, nucleus = batch["valid"].astype(jnp.float32), batch["nucleus"].astype(jnp.float32)
     emphasis = 1 + config.contact * batch["contact"].astype(jnp.float32)
+    outlining = emphasis
+    if config.by_nucleus and maps.core is not None:
+        outlining *= jnp.where(batch["near"], _NEAR_WEIGHT, _FAR_WEIGHT)
     terms = {
-        "nucleus_bce": masked_mean(emphasis * binary_cross_entropy(maps.nucleus, nucleus), valid),
+        "nucleus_bce": masked_mean(outlining * binary_cross_entropy(maps.nucleus, nucleus), valid),
         "nucleus_dice": dice_loss(jax.nn.sigmoid(maps.nucleus), nucleus, valid),
         "hv_mse": sum(masked_mean(jnp.square(maps.hv[..., i] - batch["hv"][..., i]), shaped) for i in (0, 1))
         / 2,
@@ -93,6 +101,8 @@ def joint_loss(
         sampled = (slice(None), *(slice(config.type_stride // 2, None, config.type_stride),) * 2)
         logits, types = maps.types[sampled], batch["types"][sampled]
         known = (types >= 0).astype(jnp.float32) * valid[sampled]
+        if config.by_nucleus:
+            known *= batch["evening"][sampled]
         table = np.eye(logits.shape[-1], dtype=bool) if allowed is None else allowed
         truth = jnp.asarray(table, jnp.float32)[jnp.maximum(types, 0)]
         surprise = jax.nn.logsumexp(logits, -1) - jax.nn.logsumexp(jnp.where(truth > 0, logits, -1e9), -1)

@@ -7,6 +7,8 @@ from gsnhv_jax.data.patches import MARGIN, Patch
 
 _CORE_DEPTH = 6.0  # Pixels from the outline at which the core's ramp reaches 1, in all but small nuclei.
 _CONTACT_REACH = 7  # Side in pixels of the window in which two nuclei count as touching.
+_RIM = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (9, 9))
+_USUAL_AREA = 350  # Pixels.
 
 
 def hv_maps(labels: np.ndarray) -> np.ndarray:
@@ -49,6 +51,11 @@ def contact_map(labels: np.ndarray) -> np.ndarray:
     return cv2.dilate(ids, window) > cv2.erode(np.where(labels > 0, ids, np.float32(np.inf)), window)
 
 
+def evening_weights(labels: np.ndarray) -> np.ndarray:
+    """For each id of `labels`, the float32 weight of its pixels with which all nuclei count about alike."""
+    return np.clip(_USUAL_AREA / np.maximum(np.bincount(labels.ravel()), 1), 0.3, 3).astype(np.float32)
+
+
 def training_example(patch: Patch) -> dict[str, np.ndarray]:
     """A patch's pixels and targets, as `joint_loss` takes them. Shapes are measured before the crop."""
     crop = (slice(MARGIN, -MARGIN),) * 2
@@ -61,5 +68,7 @@ def training_example(patch: Patch) -> dict[str, np.ndarray]:
         "hv": hv_maps(patch.labels)[crop],
         "core": core_map(patch.labels)[crop],
         "contact": contact_map(labels),
+        "near": cv2.dilate((patch.labels > 0).view(np.uint8), _RIM)[crop] > 0,
+        "evening": evening_weights(patch.labels)[labels],
         "types": patch.types.astype(np.int16)[labels],
     }

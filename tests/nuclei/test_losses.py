@@ -44,7 +44,9 @@ def test_perfect_maps_cost_nothing(batch):
 
 
 def test_the_terms_have_the_papers_weights(batch):
-    total, terms = loss(undecided(), batch, LossConfig(1, 1, 1, 1, 2, 1, contact=0, type_stride=1))
+    total, terms = loss(
+        undecided(), batch, LossConfig(1, 1, 1, 1, 2, 1, contact=0, type_stride=1, by_nucleus=False)
+    )
     assert terms["nucleus_bce"] == pytest.approx(np.log(2), rel=1e-4)
     assert terms["hv_mse"] == pytest.approx(np.square(batch["hv"]).mean(), rel=1e-4)
     assert terms["type_bce"] == pytest.approx(np.log(3) * batch["nucleus"].mean(), rel=1e-4)
@@ -64,7 +66,7 @@ def test_a_label_that_allows_several_classes_takes_their_summed_probability(batc
     batch["types"] = np.where(batch["nucleus"], 3, -1)
     allowed = np.vstack([np.eye(3, dtype=bool), [True, False, True]])
     maps = undecided()._replace(types=jnp.broadcast_to(jnp.log(jnp.array([0.2, 0.5, 0.3])), (1, 96, 96, 3)))
-    terms = joint_loss(maps, batch, LossConfig(type_stride=1), allowed)[1]
+    terms = joint_loss(maps, batch, LossConfig(type_stride=1, by_nucleus=False), allowed)[1]
     assert terms["type_bce"] == pytest.approx(-np.log(0.2 + 0.3) * batch["nucleus"].mean(), rel=1e-4)
     assert terms["type_dice"] == 0
 
@@ -76,3 +78,26 @@ def test_a_clump_teaches_what_is_nucleus_but_no_shape(batch):
     gradient = jax.grad(lambda maps: loss(maps, batch, LossConfig())[0])(maps)
     assert (gradient.nucleus[clumps] < 0).all()
     assert not gradient.core[clumps].any() and not gradient.hv[clumps].any()
+
+
+def two_squares():
+    labels = np.zeros((96, 96), np.int32)
+    labels[10:24, 10:24], labels[50:78, 50:78] = 1, 2
+    patch = Patch(np.zeros((96, 96, 3)), np.pad(labels, MARGIN), np.array([-1, 0, 0]), labels >= 0)
+    return labels, {name: value[None] for name, value in training_example(patch).items()}
+
+
+def test_a_small_nucleus_counts_as_much_as_a_large_one_in_the_types():
+    labels, batch = two_squares()
+    config = LossConfig(type_stride=1, type_dice=0)
+    pull = jax.grad(lambda maps: loss(maps, batch, config)[0])(undecided()).types[0, ..., 0]
+    assert pull[labels == 1].sum() == pytest.approx(float(pull[labels == 2].sum()), rel=1e-4)
+
+
+def test_only_with_a_core_map_does_the_nucleus_map_attend_to_outlines():
+    config, batch = LossConfig(nucleus_dice=0), two_squares()[1]
+    gradient = jax.grad(lambda maps: loss(maps, batch, config)[0])
+    alone, cored = (gradient(undecided()._replace(core=c)).nucleus[0] for c in (None, jnp.zeros((1, 96, 96))))
+    beside, far = (15, 25), (15, 80)
+    assert alone[beside] == alone[far] > 0
+    assert cored[beside] / cored[far] == pytest.approx(2 / 0.3)
