@@ -21,6 +21,16 @@ from gsnhv_jax.scoring.scores import Scores
 
 SETS = {"consep": None, "kumar": None, "brca_m2c": 0.5, "ocelot": 0.25}  # With the µm per pixel to give.
 SHOWN = ("pq", "dice", "aji", "f_d", "precision", "recall", "f_c", "f1", "mean_f1", "balanced_accuracy")
+# By the code of the hospital in a TCGA name, as Kumar et al. list them.
+KUMAR_ORGANS = {
+    "bladder": ("DK", "G2"),
+    "breast": ("A7", "AR", "E2"),
+    "colon": ("AY", "NH"),
+    "kidney": ("B0", "HE"),
+    "liver": ("18", "21", "38", "49", "50"),
+    "prostate": ("CH", "G9"),
+    "stomach": ("KB", "RD"),
+}
 
 
 def rounded(value: Any) -> Any:
@@ -34,6 +44,12 @@ def rounded(value: Any) -> Any:
 def show(title: str, scores: Scores) -> None:
     overall = scores.overall()
     print(title, rounded({key: overall[key] for key in SHOWN if overall.get(key)}), flush=True)
+
+
+def organ_of(image: str) -> str:
+    """For an image of Kumar or OCELOT."""
+    named = (organ for organ, codes in KUMAR_ORGANS.items() if any(f"TCGA-{c}-" in image for c in codes))
+    return image.rpartition("_")[0] or next(named)
 
 
 def agreements(segmenter: Segmenter, samples: list[Sample]) -> None:
@@ -67,10 +83,10 @@ def main(
         dataset = load_dataset(data / name, mpp=SETS[name], classes="all")
         examiner = Examiner(segmenter, dataset.class_names)
         show(name, scores := examiner.score(dataset.test))
-        if name == "ocelot":
+        if name in ("kumar", "ocelot"):
             organs = defaultdict(dict)
             for image, score in scores.images.items():
-                organs[image.rpartition("_")[0]][image] = score
+                organs[organ_of(image)][image] = score
             for organ, images in sorted(organs.items()):
                 show(f"  {organ}", replace(scores, images=images))
         if name == "consep" and robustness:

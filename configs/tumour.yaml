@@ -1,19 +1,19 @@
-# The bundled `tumour` model, from `default`: about 15 minutes of one core.
+# One leg of the bundled `tumour` model: about 12 minutes of one core. The first started from `--init default`.
 # Its scores are in gsnhv_jax/weights/tumour.md.
 #   python train.py --config configs/tumour.yaml --data.root DATA --out RUN
 terms: For non-commercial use only, as it learnt from OCELOT (CC BY-NC 4.0) and Kumar (CC BY-NC-SA 4.0).
-init: default
+init: tumour
 init_rate: 1
 head_only: 0
-seed: 200
-steps: 3000
-validate_every: 3000
+seed: 201
+steps: 2800
+validate_every: 2800
 log_every: 100
 patch: 192
 batch_size: 6
 optimizer: {learning_rate: 0.002, decay: 0.8}
-augment: {zoom: 0.25}
-loss: {type_bce: 5, type_dice: 0.1}
+augment: {zoom: 0.2, stretch: 0.1}
+loss: {type_bce: 7, type_dice: 0.1}
 data:
   class_names: [epithelial, tumour, inflammatory, stromal]
   validation: 0.12
@@ -30,7 +30,14 @@ data:
       mpp: 0.25
       weight: 0.08
       merged: true
-      only: ["*liver", "*kidney", "*pancreas", "*salivary_gland", "*oesophagus", "*jejunum", "*placenta"]
+      only: ["*liver", "*kidney", "*pancreas", "*salivary_gland", "*jejunum", "*placenta", "*bladder", "*cardia"]
+      classes: {unclassed: not tumour}
+    - path: nuinsseg
+      name: squamous
+      mpp: 0.25
+      weight: 0.05
+      merged: true
+      only: ["*oesophagus", "*tongue"]
       classes: {unclassed: not tumour}
     - path: nuinsseg
       name: lymphoid
