@@ -1,4 +1,4 @@
-# One leg of training for the bundled `default` model, on permissive data only: about 40 minutes of one core.
+# One leg of training for the bundled `default` model, on permissive data only: about 30 minutes of one core.
 # Each leg goes on from the last, with a seed of its own. The first started from `--init nuclei-0.1`.
 # Its scores, and the legs so far, are in gsnhv_jax/weights/nuclei.md.
 #   python train.py --config configs/default.yaml --data.root DATA --out RUN
