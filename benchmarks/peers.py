@@ -1,6 +1,6 @@
 """Times gsnhv and its peers in one run, and prints the ratios.
 
-    uv run python benchmarks/peers.py --image H_AND_E_AT_40X.png --data LABELLED_FOLDER
+    uv run --extra onnx python benchmarks/peers.py --image H_AND_E_AT_40X.png --data LABELLED_FOLDER
 
 The peers have random weights, and their figures leave out post-processing while ours include it.
 """
@@ -19,6 +19,7 @@ import numpy as np
 from gsnhv_jax import Segmenter, tune_process
 from gsnhv_jax.nuclei.postprocess import class_probabilities, label_nuclei
 from gsnhv_jax.runs.benchmark import median_seconds
+from gsnhv_jax.runs.export import export_model
 from gsnhv_jax.slides.images import read_image
 
 HERE = Path(__file__).parent
@@ -62,7 +63,7 @@ def compare(image: Path, data: Path, environment: Path, scratch: Path) -> None:
     tune_process()
     segmenter, rgb = Segmenter.load(), read_image(image)
 
-    def whole_call(pixels: np.ndarray) -> float:
+    def whole_call(pixels: np.ndarray, segmenter: Segmenter = segmenter) -> float:
         seconds = median_seconds(lambda: segmenter(pixels, mpp=MPP).labels, budget=3)
         return seconds / (pixels[..., 0].size * (MPP / 1000) ** 2)
 
@@ -71,6 +72,10 @@ def compare(image: Path, data: Path, environment: Path, scratch: Path) -> None:
     row("`Segmenter` on the image, against InstanSeg's network", small, instanseg["inference"])
     row("`Segmenter` on 4 × 4 copies of it, against InstanSeg's network", large, instanseg["inference"])
     row("The same against HoVer-Net fast", large, peer(environment, "hovernet_fast")["inference"])
+    exported = Segmenter.load(export_model("default", scratch / "default.onnx"))
+    for what, pixels in (("the image", rgb), ("4 × 4 copies", np.tile(rgb, (4, 4, 1)))):
+        seconds = whole_call(pixels, exported)
+        row(f"With ONNX Runtime on {what}, against InstanSeg's network", seconds, instanseg["inference"])
 
     network = segmenter.network
     maps, raw = network(rgb), network.raw(rgb)

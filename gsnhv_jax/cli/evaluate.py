@@ -40,11 +40,12 @@ def main(argv: list[str]) -> int:
     from gsnhv_jax.cli.progress import progress_bar
     from gsnhv_jax.cli.score_table import print_scores
     from gsnhv_jax.models.saved import load_model
+    from gsnhv_jax.nuclei.engine import is_onnx
     from gsnhv_jax.runtime import tune_process
     from gsnhv_jax.scoring.evaluate import evaluate
 
     tune_process()
-    if load_model(options.model).kind == "mitosis":
+    if not is_onnx(options.model) and load_model(options.model).kind == "mitosis":
         return _evaluate_detector(options)
     with progress_bar() as progress:
         scores = evaluate(

@@ -12,7 +12,8 @@ def main(argv: list[str]) -> int:
     add(
         "--out",
         required=True,
-        help="NAME.safetensors, a folder or NAME.onnx, which --model then takes; or NAME.stablehlo",
+        help="NAME.safetensors, a folder or NAME.onnx, which --model then takes; "
+        "NAME.bioimageio.zip; or NAME.stablehlo",
     )
     add("--size", type=int, help="for StableHLO, fix the input to one image of this many pixels a side")
     add("--overwrite", action="store_true", help="replace a file that is already there")

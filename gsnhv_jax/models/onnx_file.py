@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gsnhv_jax.errors import InputError
+from gsnhv_jax.threads import core_count
 
 INPUT_NAME = "rgb"
 _FORMAT_VERSION = 1
@@ -34,13 +35,15 @@ def described(model: Any, description: dict[str, Any], fingerprint: str) -> byte
 
 
 def open_session(path: Path) -> tuple[Any, dict[str, Any], str]:
-    """An ONNX Runtime session that runs on its callers' threads, the description, and the fingerprint."""
+    """An ONNX Runtime session for any number of threads to call, the description, and the fingerprint."""
     if not path.is_file():
         raise InputError(f"{path}: no such model; check the path")
     runtime, content = onnx_library("onnxruntime"), path.read_bytes()
     runtime.disable_telemetry_events()  # Some builds for Windows ignore the variable.
     options = runtime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    options.intra_op_num_threads, options.log_severity_level = core_count(), 4
+    # A lone tile then gets every core, while idle workers leave theirs to other tiles and the watershed.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     try:
         session = runtime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
         stored = {key: json.loads(text) for key, text in session.get_modelmeta().custom_metadata_map.items()}

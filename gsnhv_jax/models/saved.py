@@ -19,7 +19,9 @@ FORMAT_VERSION = 1
 MODEL_FILE = "model.safetensors"
 """The name of the model in a run's folder."""
 
-_BUNDLED = Path(__file__).parent.parent / "weights"
+BUNDLED = Path(__file__).parent.parent / "weights"
+"""The folder of the bundled models and their cards."""
+
 _log = logging.getLogger(__name__)
 
 
@@ -98,7 +100,7 @@ def load_model(source: str | Path, kind: str | None = None) -> SavedModel:
 
 def bundled_with(fingerprint: str) -> str | None:
     """The name of the bundled model that has this fingerprint, if one has."""
-    for path in _BUNDLED.glob("*.safetensors"):
+    for path in BUNDLED.glob("*.safetensors"):
         with safe_open(path, framework="numpy") as file:
             header = json.loads(file.metadata()["gsnhv"])
         if header["fingerprint"] == fingerprint:
@@ -107,7 +109,7 @@ def bundled_with(fingerprint: str) -> str | None:
 
 
 def _locate(source: str | Path, kind: str) -> tuple[Path, str]:
-    bundled = {file.stem: file for file in _BUNDLED.glob("*.safetensors")}
+    bundled = {file.stem: file for file in BUNDLED.glob("*.safetensors")}
     given = Path(source).expanduser()
     path = given / MODEL_FILE if given.is_dir() else given
     if source == "default":

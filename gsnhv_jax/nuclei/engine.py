@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gsnhv_jax.errors import InputError
 from gsnhv_jax.nuclei.postprocess import (
     TYPE_STRIDE,
     Thresholds,
@@ -124,8 +125,19 @@ class NucleiEngine(ABC):
         return tile_maps(raw.nucleus, raw.hv, raw.core, raw.types), raw.features if embed else None
 
 
+def is_onnx(model: str | Path) -> bool:
+    """Whether this names a file for ONNX Runtime."""
+    return Path(model).suffix.lower() == ".onnx"
+
+
 def load_engine(model: str | Path, **arithmetic: Any) -> NucleiEngine:
     """A bundled model, a run's folder or a model file, with the `dtype` and `precision` to run it at."""
+    if is_onnx(model):
+        from gsnhv_jax.nuclei.onnx_network import OnnxNetwork
+
+        if np.dtype(arithmetic.get("dtype", "float32")) != np.float32:
+            raise InputError(f"{model}: an ONNX model runs in float32; leave out `dtype=`")
+        return OnnxNetwork(Path(model).expanduser())
     from gsnhv_jax.nuclei.network import NucleiNetwork
 
     return NucleiNetwork.load(model, **arithmetic)

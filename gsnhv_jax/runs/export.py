@@ -14,7 +14,7 @@ from gsnhv_jax.nuclei.network import NucleiNetwork
 __all__ = ["export_model", "to_stablehlo"]
 
 PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
-_FORMS = (".safetensors", ".onnx", ".stablehlo")
+_FORMS = (".safetensors", ".onnx", ".bioimageio.zip", ".stablehlo")
 
 
 def export_model(
@@ -25,7 +25,7 @@ def export_model(
     Args:
         source: A run's folder, a bundled model's name or a model file.
         out: `NAME.safetensors` or a folder, for a model of either job that loads by path. For a nuclei model
-            also `NAME.onnx`, which loads by path too, or `NAME.stablehlo`, for `jax.export.deserialize`.
+            also `NAME.onnx`, which loads by path too, `NAME.bioimageio.zip` or `NAME.stablehlo`.
         size: For StableHLO, fixes the input to one image with this side.
         overwrite: Replace a file that is already there.
 
@@ -49,10 +49,14 @@ def export_model(
     network = NucleiNetwork.load(source)
     if form == ".stablehlo":
         content = bytes(to_stablehlo(network, size=size).serialize())
-    else:
+    elif form == ".onnx":
         from gsnhv_jax.runs.onnx_export import to_onnx
 
         content = to_onnx(network, _by_name)
+    else:
+        from gsnhv_jax.runs.bioimageio_export import to_bioimageio
+
+        content = to_bioimageio(network)
     with atomic_path(out) as partial:
         partial.write_bytes(content)
     return out

@@ -1,5 +1,8 @@
 import json
+import os
+import subprocess
 import sys
+import zipfile
 from dataclasses import replace
 
 import cv2
@@ -7,7 +10,8 @@ import jax
 import numpy as np
 import pytest
 
-from gsnhv_jax import InputError, sample_image
+from gsnhv_jax import InputError, Segmenter, load_nuclei, sample_image
+from gsnhv_jax.cli.main import main
 from gsnhv_jax.models import Architecture
 from gsnhv_jax.models.onnx_file import onnx_library, open_session
 from gsnhv_jax.models.saved import MODEL_FILE, save_model
@@ -112,3 +116,48 @@ def test_without_the_extra_the_message_names_it(exported, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(InputError, match=r"\[onnx\]"):
         open_session(exported)
+
+
+def test_the_file_finds_the_same_nuclei_tile_by_tile(exported, tmp_path):
+    cv2.imwrite(str(tmp_path / "a.png"), (rgb := sample_image()[:100, :200])[..., ::-1])
+    options = ["--mpp", "0.5", "--tile", "128", "--model", str(exported), "--out", str(tmp_path / "out")]
+    assert main(["segment", str(tmp_path / "a.png"), *options]) == 0
+    ours, theirs = (Segmenter.load(model)(rgb, mpp=0.5, tile=128) for model in ("default", exported))
+    assert len(ours) == len(theirs) == len(load_nuclei(tmp_path / "out" / "a")) > 10
+    assert (ours.labels != theirs.labels).mean() < 1e-3
+    np.testing.assert_allclose(theirs.probabilities, ours.probabilities, atol=0.02)
+    assert np.median(np.abs(theirs.embeddings - ours.embeddings)) < 1e-4
+
+
+def test_what_needs_the_flax_network_says_so(exported, tmp_path):
+    with pytest.raises(InputError, match="the model that it was exported from"):
+        export_model(exported, tmp_path / "m.safetensors")
+    with pytest.raises(InputError, match="runs in float32"):
+        Segmenter.load(exported, dtype="bfloat16")
+
+
+IN_BIOIMAGEIO = """
+import sys
+sys.modules["gsnhv_jax"] = sys.modules["jax"] = None
+import numpy as np
+from bioimageio.core import load_model_description, predict, test_model
+summary = test_model("m.bioimageio.zip")
+assert summary.status == "passed", summary.format_md()
+sample = predict(model=load_model_description("m.bioimageio.zip"), inputs={"rgb": np.load("rgb.npy")})
+np.save("nuclei.npy", sample.members["nuclei"].data)
+"""
+
+
+def test_a_bioimageio_package_passes_its_test_and_labels_nuclei_without_us(tmp_path):
+    with zipfile.ZipFile(export_model("tumour", tmp_path / "m.bioimageio.zip")) as package:
+        assert b"non-commercial" in package.read("README.md") and "tumour.md" in package.namelist()
+        assert b"Apache" not in package.read("rdf.yaml")
+    rgb = cv2.resize(sample_image()[:128, :128], None, fx=2, fy=2)
+    np.save(tmp_path / "rgb.npy", rgb[None])
+    settings = {"BIOIMAGEIO_CACHE_PATH": str(tmp_path / "cache"), "ORT_DISABLE_TELEMETRY": "1"}
+    subprocess.run([sys.executable, "-c", IN_BIOIMAGEIO], cwd=tmp_path, env=os.environ | settings, check=True)
+
+    labels, classes = np.load(tmp_path / "nuclei.npy")[0].transpose(2, 0, 1)[:2]
+    ours = Segmenter.load(export_model("tumour", tmp_path / "m.onnx"))(rgb, mpp=0.25)
+    assert labels.max() == len(ours) > 5
+    assert (np.append(0, ours.types + 1)[ours.labels] == classes).mean() > 0.999
