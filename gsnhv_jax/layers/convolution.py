@@ -83,7 +83,7 @@ def _lax_convolution(x: Array, kernel: Array, *, stride: int = 1, precision: Pre
         kernel,
         (stride, stride),
         [((side - 1) // 2, side // 2)] * 2,
-        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        dimension_numbers=cpu_convolution.LAYOUT,
         feature_group_count=x.shape[-1] // kernel.shape[2],
         precision=precision,
     )

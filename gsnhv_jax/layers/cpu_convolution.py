@@ -4,7 +4,7 @@ Each form gives the plain convolution's result, to rounding. Images are (N, H, W
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
 import jax
@@ -15,7 +15,19 @@ Array = jax.Array
 Bilinear = Callable[[Array, Array], Array]
 Gradients = Callable[[Array, Array, Array], tuple[Array, Array]]
 
+LAYOUT = ("NHWC", "HWIO", "NHWC")
 _THIN = 16  # XLA keeps its fast library for convolutions with more channels than this.
+
+# Winograd's F(4, 3) at the points 0, ±1, ±2 and infinity. For each of its six products: the weights of six
+# input rows, those of the kernel's three rows, and those with which it is added to four output rows.
+_PRODUCTS = (
+    ((4, 0, -5, 0, 1, 0), (1 / 4, 0, 0), (1, 0, 0, 0)),
+    ((0, -4, -4, 1, 1, 0), (-1 / 6, -1 / 6, -1 / 6), (1, 1, 1, 1)),
+    ((0, 4, -4, -1, 1, 0), (-1 / 6, 1 / 6, -1 / 6), (1, -1, 1, -1)),
+    ((0, -2, -1, 2, 1, 0), (1 / 24, 1 / 12, 1 / 6), (1, 2, 4, 8)),
+    ((0, 2, -1, -2, 1, 0), (1 / 24, -1 / 12, 1 / 6), (1, -2, 4, -8)),
+    ((0, 4, 0, -5, 0, 1), (0, 0, 1), (0, 0, 0, 1)),
+)
 
 
 def _differentiated_by(gradients: Gradients) -> Callable[[Bilinear], Bilinear]:
@@ -51,30 +63,57 @@ def pointwise(x: Array, kernel: Array) -> Array:
     return (x.reshape(-1, x.shape[-1]) @ kernel[0, 0]).reshape(*x.shape[:-1], -1)
 
 
-def _paired(x: Array, kernel: Array, stride: int) -> Array:
-    """The convolution; with few features, two neighbouring pixels are made as one with twice as many."""
-    padding = [((side - 1) // 2, side // 2) for side in kernel.shape[:2]]
-    features, strides = kernel.shape[-1], (stride, stride)
+def _direct(x: Array, kernel: Array, stride: int, *, flat: bool = False) -> Array:
+    """The convolution itself. With few features, two neighbouring pixels are made as one with twice as many.
+
+    `flat` reads each row as a single channel, which is faster when there are as few as an image's three.
+    """
+    above, beside = (((side - 1) // 2, side // 2) for side in kernel.shape[:2])
+    (channels, features), step = kernel.shape[2:], stride
     if features <= _THIN and x.shape[2] % (2 * stride) == 0:
         left, right = (jnp.pad(kernel, [(0, 0), ends, (0, 0), (0, 0)]) for ends in ((0, stride), (stride, 0)))
-        kernel, strides = jnp.concatenate([left, right], axis=-1), (stride, 2 * stride)
-    y = lax.conv_general_dilated(x, kernel, strides, padding, dimension_numbers=("NHWC", "HWIO", "NHWC"))
+        kernel, step = jnp.concatenate([left, right], axis=-1), 2 * stride
+    if flat and kernel.shape[-1] > _THIN:
+        x, kernel = x.reshape(*x.shape[:2], -1, 1), kernel.reshape(len(kernel), -1, 1, kernel.shape[-1])
+        step, beside = step * channels, (beside[0] * channels, beside[1] * channels)
+    y = lax.conv_general_dilated(x, kernel, (stride, step), (above, beside), dimension_numbers=LAYOUT)
     return y.reshape(*y.shape[:2], -1, features)
 
 
-def _unstrided_gradients(x: Array, kernel: Array, cotangent: Array) -> tuple[Array, Array]:
-    (of_kernel,) = jax.linear_transpose(lambda weights: _paired(x, weights, 1), kernel)(cotangent)
-    return _unstrided(cotangent, kernel[::-1, ::-1].swapaxes(2, 3)), of_kernel
+def _winograd(x: Array, kernel: Array) -> Array:
+    """A 3×3 convolution in half the products: six 1×3 ones, of mixed rows, give four rows of output."""
+
+    def mixed(weights: Sequence[float], rows: Sequence[Array]) -> Array:
+        return reduce(jnp.add, (weight * row for weight, row in zip(weights, rows, strict=True) if weight))
+
+    padded = jnp.pad(x, [(0, 0), (1, 1), (0, 0), (0, 0)])
+    rows = [lax.slice_in_dim(padded, first, first + x.shape[1] - 3, 4, axis=1) for first in range(6)]
+    parts = (
+        _direct(mixed(of_rows, rows), mixed(of_taps, jnp.split(kernel, 3)), 1)[:, :, None]
+        * jnp.asarray(of_outputs, x.dtype).reshape(1, 1, 4, 1, 1)
+        for of_rows, of_taps, of_outputs in _PRODUCTS
+    )
+    return reduce(jnp.add, parts).reshape(*x.shape[:3], -1)
 
 
-@_differentiated_by(_unstrided_gradients)
-def _unstrided(x: Array, kernel: Array) -> Array:
-    return _paired(x, kernel, 1)
+def _fastest(x: Array, kernel: Array, stride: int) -> Array:
+    # Mixing the rows costs two passes over the image, and more rounding than a 16-bit type can spare.
+    is_worth_mixing = min(kernel.shape[2:]) > 2 * _THIN and x.dtype.itemsize >= 4
+    if is_worth_mixing and (len(kernel), stride, x.shape[1] % 4) == (3, 1, 0):
+        return _winograd(x, kernel)
+    return _direct(x, kernel, stride, flat=x.shape[-1] <= 3)
 
 
 def spatial(x: Array, kernel: Array, stride: int) -> Array:
-    """A convolution over all channels, with any kernel and stride."""
-    return _unstrided(x, kernel) if stride == 1 and len(kernel) % 2 else _paired(x, kernel, stride)
+    """A convolution over all channels, with any square kernel and stride."""
+
+    def gradients(x: Array, kernel: Array, cotangent: Array) -> tuple[Array, Array]:
+        of_x, of_kernel = jax.vjp(partial(_direct, stride=stride), x, kernel)[1](cotangent)
+        if stride == 1 and len(kernel) % 2:
+            of_x = _fastest(cotangent, kernel[::-1, ::-1].swapaxes(2, 3), stride)
+        return of_x, of_kernel
+
+    return _differentiated_by(gradients)(partial(_fastest, stride=stride))(x, kernel)
 
 
 def _shifts(x: Array, side: int) -> list[Array]:

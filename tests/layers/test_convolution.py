@@ -30,11 +30,24 @@ def case(side, stride, depthwise, shape=(7, 10, 3), features=5):
     return x, kernel, rng.normal(size=(2, -(-shape[0] // stride), -(-shape[1] // stride), kernel.shape[-1]))
 
 
-@pytest.mark.parametrize(
-    ("side", "stride", "depthwise"),
-    [(1, 1, False), (1, 2, False), (3, 1, False), (3, 2, False), (4, 2, False), (3, 1, True), (5, 1, True)],
-)
-@pytest.mark.parametrize(("shape", "features"), [((7, 9, 3), 5), ((8, 12, 6), 2)])
+CASES = {
+    "widening 1×1": (1, 1, False, (7, 9, 3), 5),
+    "narrowing 1×1": (1, 1, False, (7, 9, 6), 2),
+    "strided 1×1": (1, 2, False, (7, 12, 3), 5),
+    "odd width": (3, 1, False, (7, 9, 3), 5),
+    "pixels in pairs": (3, 1, False, (7, 10, 6), 2),
+    "strided": (3, 2, False, (7, 9, 3), 5),
+    "strided pairs": (3, 2, False, (7, 12, 4), 5),
+    "even kernel": (2, 1, False, (7, 10, 4), 5),
+    "flat rows in pairs": (4, 2, False, (8, 12, 3), 16),
+    "flat rows": (7, 1, False, (7, 9, 3), 20),
+    "Winograd": (3, 1, False, (8, 5, 34), 40),
+    "depthwise": (3, 1, True, (7, 10, 3), 3),
+    "large depthwise": (5, 1, True, (7, 10, 3), 3),
+}
+
+
+@pytest.mark.parametrize(("side", "stride", "depthwise", "shape", "features"), CASES.values(), ids=CASES)
 def test_values_and_gradients_match_float64(side, stride, depthwise, shape, features):
     x, kernel, cotangent = case(side, stride, depthwise, shape, features)
 
@@ -46,7 +59,7 @@ def test_values_and_gradients_match_float64(side, stride, depthwise, shape, feat
     for got, expected in zip(
         fast(x, kernel, cotangent), plain(x, kernel, cotangent, stride, depthwise), strict=True
     ):
-        np.testing.assert_allclose(got, expected, atol=1e-4)
+        np.testing.assert_allclose(got, expected, atol=1e-5 * abs(expected).max())
 
 
 @pytest.mark.parametrize(("side", "height", "width"), [(3, 6, 8), (3, 5, 8), (1, 5, 7)])
