@@ -35,6 +35,12 @@ def convolve(
         raise ValueError(f"expected (N, H, W, C) input that fits the kernel {kernel.shape}, got {x.shape}")
     if depthwise and (stride != 1 or kernel.shape[0] % 2 == 0):
         raise ValueError(f"depthwise needs stride 1 and an odd kernel, got {stride} and {kernel.shape}")
+    return _for_platform(x, kernel, stride, depthwise, precision)
+
+
+# Jitted so that layers of one shape are traced once, and so that a call outside `jit` compiles only once.
+@partial(jax.jit, static_argnums=(2, 3, 4))
+def _for_platform(x: Array, kernel: Array, stride: int, depthwise: bool, precision: PrecisionLike) -> Array:
     on_cpu: cpu_convolution.Bilinear = partial(cpu_convolution.spatial, stride=stride)
     if depthwise:
         on_cpu = cpu_convolution.depthwise
@@ -83,7 +89,7 @@ def _lax_convolution(x: Array, kernel: Array, *, stride: int = 1, precision: Pre
         kernel,
         (stride, stride),
         [((side - 1) // 2, side // 2)] * 2,
-        dimension_numbers=cpu_convolution.LAYOUT,
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
         feature_group_count=x.shape[-1] // kernel.shape[2],
         precision=precision,
     )

@@ -4,30 +4,20 @@ Each form gives the plain convolution's result, to rounding. Images are (N, H, W
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial, reduce
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
+from gsnhv_jax.layers import winograd
+
 Array = jax.Array
 Bilinear = Callable[[Array, Array], Array]
 Gradients = Callable[[Array, Array, Array], tuple[Array, Array]]
 
-LAYOUT = ("NHWC", "HWIO", "NHWC")
 _THIN = 16  # XLA keeps its fast library for convolutions with more channels than this.
-
-# Winograd's F(4, 3) at the points 0, ±1, ±2 and infinity. For each of its six products: the weights of six
-# input rows, those of the kernel's three rows, and those with which it is added to four output rows.
-_PRODUCTS = (
-    ((4, 0, -5, 0, 1, 0), (1 / 4, 0, 0), (1, 0, 0, 0)),
-    ((0, -4, -4, 1, 1, 0), (-1 / 6, -1 / 6, -1 / 6), (1, 1, 1, 1)),
-    ((0, 4, -4, -1, 1, 0), (-1 / 6, 1 / 6, -1 / 6), (1, -1, 1, -1)),
-    ((0, -2, -1, 2, 1, 0), (1 / 24, 1 / 12, 1 / 6), (1, 2, 4, 8)),
-    ((0, 2, -1, -2, 1, 0), (1 / 24, -1 / 12, 1 / 6), (1, -2, 4, -8)),
-    ((0, 4, 0, -5, 0, 1), (0, 0, 1), (0, 0, 0, 1)),
-)
 
 
 def _differentiated_by(gradients: Gradients) -> Callable[[Bilinear], Bilinear]:
@@ -76,41 +66,27 @@ def _direct(x: Array, kernel: Array, stride: int, *, flat: bool = False) -> Arra
     if flat and kernel.shape[-1] > _THIN:
         x, kernel = x.reshape(*x.shape[:2], -1, 1), kernel.reshape(len(kernel), -1, 1, kernel.shape[-1])
         step, beside = step * channels, (beside[0] * channels, beside[1] * channels)
-    y = lax.conv_general_dilated(x, kernel, (stride, step), (above, beside), dimension_numbers=LAYOUT)
+    y = lax.conv_general_dilated(
+        x, kernel, (stride, step), (above, beside), dimension_numbers=("NHWC", "HWIO", "NHWC")
+    )
     return y.reshape(*y.shape[:2], -1, features)
 
 
-def _winograd(x: Array, kernel: Array) -> Array:
-    """A 3×3 convolution in half the products: six 1×3 ones, of mixed rows, give four rows of output."""
-
-    def mixed(weights: Sequence[float], rows: Sequence[Array]) -> Array:
-        return reduce(jnp.add, (weight * row for weight, row in zip(weights, rows, strict=True) if weight))
-
-    padded = jnp.pad(x, [(0, 0), (1, 1), (0, 0), (0, 0)])
-    rows = [lax.slice_in_dim(padded, first, first + x.shape[1] - 3, 4, axis=1) for first in range(6)]
-    parts = (
-        _direct(mixed(of_rows, rows), mixed(of_taps, jnp.split(kernel, 3)), 1)[:, :, None]
-        * jnp.asarray(of_outputs, x.dtype).reshape(1, 1, 4, 1, 1)
-        for of_rows, of_taps, of_outputs in _PRODUCTS
-    )
-    return reduce(jnp.add, parts).reshape(*x.shape[:3], -1)
-
-
 def _fastest(x: Array, kernel: Array, stride: int) -> Array:
-    # Mixing the rows costs two passes over the image, and more rounding than a 16-bit type can spare.
-    is_worth_mixing = min(kernel.shape[2:]) > 2 * _THIN and x.dtype.itemsize >= 4
-    if is_worth_mixing and (len(kernel), stride, x.shape[1] % 4) == (3, 1, 0):
-        return _winograd(x, kernel)
+    if winograd.suits(x, kernel, stride):
+        return winograd.convolve(x, kernel)
     return _direct(x, kernel, stride, flat=x.shape[-1] <= 3)
 
 
 def spatial(x: Array, kernel: Array, stride: int) -> Array:
-    """A convolution over all channels, with any square kernel and stride."""
+    """A convolution over all channels, with any kernel and stride."""
 
     def gradients(x: Array, kernel: Array, cotangent: Array) -> tuple[Array, Array]:
         of_x, of_kernel = jax.vjp(partial(_direct, stride=stride), x, kernel)[1](cotangent)
-        if stride == 1 and len(kernel) % 2:
+        if stride == 1 and all(side % 2 for side in kernel.shape[:2]):
             of_x = _fastest(cotangent, kernel[::-1, ::-1].swapaxes(2, 3), stride)
+        if winograd.suits(x, kernel, stride):
+            of_kernel = winograd.kernel_gradient(x, cotangent)
         return of_x, of_kernel
 
     return _differentiated_by(gradients)(partial(_fastest, stride=stride))(x, kernel)
