@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from flax.typing import Dtype, PrecisionLike
 
 from gsnhv_jax.layers import (
     ConvNormReLU,
@@ -19,9 +20,12 @@ from gsnhv_jax.layers import (
     depth_to_space,
     upsample,
 )
+from gsnhv_jax.layers.conv_norm import shared_settings
 from gsnhv_jax.layers.convolution import convolve_joined
 
 Array = jax.Array
+
+_MOST_OF_UNIT_SCALE = 8  # Noise never takes floats from 0 to 1 past this; from 0 to 255, it is all but black.
 
 
 class NucleiMaps(NamedTuple):
@@ -86,19 +90,25 @@ class Architecture:
         return self.stem_stride * 2 ** (len(self.widths) - 1)
 
 
-class Encoder(nn.Module):
-    """Conv-SN-ReLU and four residual ghost modules (section 3.1.1)."""
+class _Part(nn.Module):
+    """What the network hands down to its parts, and they to their blocks."""
 
     architecture: Architecture
     norm: Norm = SwitchableNorm
+    dtype: Dtype | None = None
+    precision: PrecisionLike = None
+
+
+class Encoder(_Part):
+    """Conv-SN-ReLU and four residual ghost modules (section 3.1.1)."""
 
     @nn.compact
     def __call__(self, x: Array, train: bool = False) -> list[Array]:
         """(N, H, W, 3) to the four modules' outputs, from fine to coarse."""
         shape = self.architecture
-        x = ConvNormReLU(shape.stem_width, shape.stem_kernel, shape.stem_stride, norm=self.norm, name="stem")(
-            x, train
-        )
+        x = ConvNormReLU(
+            shape.stem_width, shape.stem_kernel, shape.stem_stride, name="stem", **shared_settings(self)
+        )(x, train)
         levels = []
         for index, (width, blocks) in enumerate(zip(shape.widths, shape.blocks, strict=True)):
             x = ResidualGhostModule(
@@ -107,18 +117,15 @@ class Encoder(nn.Module):
                 halve=index > 0,
                 expansion=shape.expansion,
                 plain=index < shape.plain_modules,
-                norm=self.norm,
                 name=f"module{index}",
+                **shared_settings(self),
             )(x, train)
             levels.append(x)
         return levels
 
 
-class Decoder(nn.Module):
+class Decoder(_Part):
     """Three upsamplings with concatenated skips, the first two followed by dense ghost modules (3.1.4)."""
-
-    architecture: Architecture
-    norm: Norm = SwitchableNorm
 
     @nn.compact
     def __call__(self, levels: list[Array], train: bool = False) -> list[Array]:
@@ -127,32 +134,45 @@ class Decoder(nn.Module):
         x, stages = levels[-1], []
         for index, (width, skip) in enumerate(zip(shape.decoder_widths, levels[-2::-1], strict=True)):
             # Narrowing before upsampling costs a quarter of narrowing after it.
-            x = ConvNormReLU(width, 1, norm=self.norm, name=f"narrow{index}")(x, train)
-            x = ConvNormReLU(width, norm=self.norm, name=f"merge{index}")(skip, train, coarse=x)
+            x = ConvNormReLU(width, 1, name=f"narrow{index}", **shared_settings(self))(x, train)
+            x = ConvNormReLU(width, name=f"merge{index}", **shared_settings(self))(skip, train, coarse=x)
             if index < len(shape.dense_blocks):
                 x = DenseGhostModule(
-                    shape.growth, shape.dense_blocks[index], self.norm, name=f"dense{index}"
+                    shape.growth, shape.dense_blocks[index], name=f"dense{index}", **shared_settings(self)
                 )(x, train)
             stages.append(x)
         return stages
 
 
-class TypeContext(nn.Module):
-    """Features for typing that also see the surrounding tissue, as fixed statistics otherwise would not."""
+def _running_mean(x: Array, side: int, axis: int) -> Array:
+    """The mean of `side` neighbours along one axis of (N, H, W, C), of those that are in the image."""
+    window, place = (side, 1) if axis == 1 else (1, side), jnp.arange(x.shape[axis])
+    # Flax would count them by pooling an array of ones, which takes XLA long to compile.
+    count = jnp.minimum(place + side // 2, x.shape[axis] - 1) - jnp.maximum(place - (side - 1) // 2, 0) + 1
+    weight = jnp.expand_dims(side / count.astype(jnp.float32), (0, 3 - axis, 3))
+    return (nn.avg_pool(x, window, padding="SAME").astype(jnp.float32) * weight).astype(x.dtype)
 
-    architecture: Architecture
-    norm: Norm = SwitchableNorm
+
+def _darkness(rgb: Array) -> Array:
+    """Float32 from 0 for white to 2 for black, so that the convolutions' padding looks like glass."""
+    white: Array | int = 255
+    if jnp.issubdtype(rgb.dtype, jnp.floating):
+        # No error can be raised under `jit`, so each image's own values tell its scale.
+        white = jnp.where((rgb > _MOST_OF_UNIT_SCALE).any((1, 2, 3), keepdims=True), 255.0, 1.0)
+    return 2 - rgb.astype(jnp.float32) * (2 / white)
+
+
+class TypeContext(_Part):
+    """Features for typing that also see the surrounding tissue, as fixed statistics otherwise would not."""
 
     @nn.compact
     def __call__(self, coarsest: Array, decoded: Array, train: bool = False) -> Array:
         """The encoder's last level and the decoder's first stage, to features of that stage's size."""
         width, side = self.architecture.decoder_widths[0], self.architecture.context
-        around = ConvNormReLU(width // 2, 1, norm=self.norm, name="summary")(coarsest, train)
-        for window in ((side, 1), (1, side)):
-            around = nn.avg_pool(around, window, padding="SAME", count_include_pad=False).astype(
-                decoded.dtype
-            )
-        return ConvNormReLU(width, 1, norm=self.norm, name="mix")(decoded, train, coarse=around)
+        around = ConvNormReLU(width // 2, 1, name="summary", **shared_settings(self))(coarsest, train)
+        for axis in (1, 2):
+            around = _running_mean(around, side, axis)
+        return ConvNormReLU(width, 1, name="mix", **shared_settings(self))(decoded, train, coarse=around)
 
 
 class Head(nn.Module):
@@ -178,6 +198,7 @@ class GSNHVNet(nn.Module):
         remat: Recompute the encoder and decoders in the backward pass, to save memory.
         taught: The types are linear in the embedding's features, so that a head fitted to those fits here.
         embeds: Return the embedding's features: the decoder's, then those that see the surrounding tissue.
+        precision: Of the convolutions, as in `jax.lax.conv_general_dilated`.
 
     Example:
         >>> network, rgb = GSNHVNet(num_classes=5), jnp.zeros((1, 64, 64, 3), jnp.uint8)
@@ -193,28 +214,30 @@ class GSNHVNet(nn.Module):
     remat: bool = False
     taught: bool = False
     embeds: bool = False
+    precision: PrecisionLike = None
 
     @nn.compact
     def __call__(self, rgb: Array, train: bool = False) -> NucleiMaps:
-        """Predict the maps of `rgb`: (N, H, W, 3), as uint8 or as floats from 0 to 1."""
-        if rgb.ndim != 4 or rgb.shape[-1] != 3:
-            raise ValueError(f"expected (N, H, W, 3) RGB images, got {rgb.shape}")
-        shape = self.architecture
-        height, width = rgb.shape[1:3]
-        white = 1 if jnp.issubdtype(rgb.dtype, jnp.floating) else 255
-        # White becomes zero, so that the convolutions' padding looks like glass.
-        x = (2 - rgb.astype(jnp.float32) * (2 / white)).astype(self.dtype)
+        """Predict the maps of `rgb`, (N, H, W, 3), or of one (H, W, 3) image without a batch axis.
+
+        Pixels are whole numbers up to 255, or floats from 0 to 1 or from 0 to 255.
+        """
+        if rgb.ndim not in (3, 4) or rgb.shape[-1] != 3:
+            raise ValueError(f"expected (N, H, W, 3) or (H, W, 3) RGB images, got {rgb.shape}")
+        shape, (height, width) = self.architecture, rgb.shape[-3:-1]
+        x = _darkness(rgb if rgb.ndim == 4 else rgb[None]).astype(self.dtype)
 
         def part(module: type[nn.Module], name: str, inputs: Any) -> list[Array]:
             made = nn.remat(module, static_argnums=(2,)) if self.remat else module
-            return made(shape, self.norm, name=name)(inputs, train)  # type: ignore[call-arg, arg-type]
+            return made(shape, name=name, **shared_settings(self))(inputs, train)  # type: ignore[call-arg, arg-type]
 
         def head(features: Array, coarse: Array | None = None, **outputs: int) -> Array:
             inputs = features.shape[-1] + (0 if coarse is None else coarse.shape[-1])
             parts = [Head(name=f"{name}_head")(inputs, count) for name, count in outputs.items()]
             kernel, bias = (jnp.concatenate(each, axis=-1) for each in zip(*parts, strict=True))
             linear = convolve if coarse is None else partial(convolve_joined, coarse)
-            return linear(features, kernel.astype(self.dtype)).astype(jnp.float32) + bias
+            product = linear(features, kernel.astype(self.dtype), precision=self.precision)
+            return product.astype(jnp.float32) + bias
 
         def fine_heads(features: Array, **outputs: int) -> dict[str, Array]:
             counts = {name: count * shape.stem_stride**2 for name, count in outputs.items() if count}
@@ -228,10 +251,10 @@ class GSNHVNet(nn.Module):
         if not shape.shared_decoder:
             maps |= fine_heads(part(Decoder, "hv_decoder", levels)[-1], hv=2)
 
-        types, embedded = None, stages[0]
-        hidden = embedded
+        types, embedded, hidden = None, stages[0], stages[0]
         if self.num_classes and shape.shared_decoder and shape.context:
-            hidden = TypeContext(shape, self.norm, name="type_context")(levels[-1], stages[0], train)
+            context = TypeContext(shape, name="type_context", **shared_settings(self))
+            hidden = context(levels[-1], stages[0], train)
             embedded = jnp.concatenate([embedded, hidden], axis=-1)
         if self.num_classes and self.taught:
             types = upsample(head(embedded, type=self.num_classes), 4 * shape.stem_stride)
@@ -240,10 +263,11 @@ class GSNHVNet(nn.Module):
         elif self.num_classes:
             types = fine_heads(part(Decoder, "type_decoder", levels)[-1], type=self.num_classes)["type"]
 
-        return NucleiMaps(
+        batch = NucleiMaps(
             nucleus=maps["nucleus"][..., 0],
             hv=maps["hv"],
             types=None if types is None else types[:, :height, :width],
             core=maps["core"][..., 0] if shape.core else None,
             features=(embedded if self.embeds else stages[0]).astype(jnp.float32),
         )
+        return batch if rgb.ndim == 4 else jax.tree.map(lambda values: values[0], batch)

@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from gsnhv_jax.cli.settings import parse_settings, settings_parser
 from gsnhv_jax.data.mixture import Mixture
 from gsnhv_jax.layers import FixedNorm
 from gsnhv_jax.models import Architecture, GSNHVNet
+from gsnhv_jax.models.gsnhvnet import _running_mean
 from gsnhv_jax.nuclei.recipe import NucleiRecipe
 from gsnhv_jax.runs.train_nuclei import make_task
 
@@ -60,6 +62,35 @@ def test_maps_have_the_inputs_size_whatever_it_is(classes):
     assert maps.nucleus.shape == maps.core.shape == (2, 37, 50)
     assert maps.hv.shape == (2, 37, 50, 2)
     assert maps.types is None if classes == 0 else maps.types.shape == (2, 37, 50, 5)
+
+
+def test_each_image_gives_the_same_maps_on_either_scale_of_floats_and_without_a_batch_axis():
+    module = GSNHVNet(SMALL, norm=FixedNorm)
+    apply, variables = jax.jit(module.apply), random_variables(module)
+    rgb = np.random.default_rng(0).integers(0, 256, (16, 16, 3), np.uint8)
+    lone, floats = apply(variables, rgb), apply(variables, np.float32([rgb, rgb / 255]))
+    assert lone.hv.shape == (16, 16, 2)
+    for one, both in zip(lone, floats, strict=True):
+        np.testing.assert_allclose(both, [one, one], rtol=1e-4, atol=1e-4)
+
+
+def test_the_precision_reaches_every_convolution_of_an_accelerator():
+    module = GSNHVNet(SMALL, precision="highest")
+    exported = jax.export.export(jax.jit(module.apply), platforms=["cuda"])
+    text = exported(random_variables(module), np.zeros((1, 16, 16, 3), np.float32)).mlir_module()
+    products = [
+        line for line in text.splitlines() if "stablehlo.convolution" in line or "dot_general %" in line
+    ]
+    assert len(products) > 10 and all("HIGHEST" in line for line in products)
+
+
+@pytest.mark.parametrize(("side", "axis"), [(3, 1), (4, 2), (9, 1)])
+def test_the_context_is_the_mean_of_the_neighbours_inside_the_image(side, axis):
+    x = np.random.default_rng(0).random((1, 5, 6, 2), np.float32)
+    expected = nn.avg_pool(x, (side, 1) if axis == 1 else (1, side), padding="SAME", count_include_pad=False)
+    np.testing.assert_allclose(
+        jax.jit(_running_mean, static_argnums=(1, 2))(x, side, axis), expected, rtol=1e-5
+    )
 
 
 def test_only_fixed_statistics_make_a_pixel_independent_of_distant_ones():
