@@ -2,8 +2,9 @@
 
 import math
 from collections import deque
-from collections.abc import Generator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Collection, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 
 import jax
 import numpy as np
@@ -12,6 +13,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from gsnhv_jax.errors import InputError
 from gsnhv_jax.threads import thread_count
 from gsnhv_jax.training.task import Task
+
+Example = dict[str, np.ndarray]
 
 
 def data_mesh(batch_size: int, parts: int) -> Mesh:
@@ -30,16 +33,33 @@ def batches(
     sharding = NamedSharding(mesh, PartitionSpec("examples"))
     numbers = np.arange(batch_size).reshape(parts, jax.process_count(), -1)[:, jax.process_index()]
 
-    def make(step: int) -> list[dict[str, np.ndarray]]:
-        made = [
-            [task.example(np.random.default_rng([seed, step, number])) for number in part] for part in numbers
-        ]
-        return [{name: np.stack([example[name] for example in part]) for name in part[0]} for part in made]
+    def make(step: int, number: int) -> dict[str, np.ndarray]:
+        return task.example(np.random.default_rng([seed, step, number]))
 
-    # On a CPU the step needs the cores itself; an accelerator needs feeding.
-    threads = 1 if jax.default_backend() == "cpu" else thread_count(jax.local_device_count())
-    with ThreadPoolExecutor(threads) as pool:
-        ahead = deque(pool.submit(make, step) for step in steps[: threads + 1])
-        for index in range(len(steps)):
-            ahead.extend(pool.submit(make, step) for step in steps[index + threads + 1 :][:1])
-            yield jax.make_array_from_process_local_data(sharding, ahead.popleft().result())
+    with closing(made_ahead(make, steps, numbers.ravel())) as stream:
+        for examples in stream:
+            size = numbers.shape[1]
+            cut = [stacked(examples[start : start + size]) for start in range(0, len(examples), size)]
+            yield jax.make_array_from_process_local_data(sharding, cut)
+
+
+def made_ahead(
+    make: Callable[[int, int], Example], steps: Iterable[int], numbers: Collection[int]
+) -> Generator[list[Example], None, None]:
+    """For each step, `make(step, number)` of each number. All cores work on the next batch, or next few."""
+    threads = thread_count()
+    pool, ahead = ThreadPoolExecutor(threads), deque[list[Future[Example]]]()
+    try:
+        for step in steps:
+            ahead.append([pool.submit(make, step, number) for number in numbers])
+            if len(ahead) > 1 + threads // len(numbers):
+                yield [example.result() for example in ahead.popleft()]
+        for rest in ahead:
+            yield [example.result() for example in rest]
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def stacked(examples: list[Example]) -> Example:
+    """Examples as one batch."""
+    return {name: np.stack([example[name] for example in examples]) for name in examples[0]}
