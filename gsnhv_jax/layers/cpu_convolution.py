@@ -19,6 +19,10 @@ Gradients = Callable[[Array, Array, Array], tuple[Array, Array]]
 
 _THIN = 16  # XLA keeps its fast library for convolutions with more channels than this.
 
+# The gradients keep to this layout too. JAX's own use others, which inside a loop or a branch XLA runs a
+# hundred times slower.
+_convolution = partial(lax.conv_general_dilated, dimension_numbers=("NHWC", "HWIO", "NHWC"))
+
 
 def _differentiated_by(gradients: Gradients) -> Callable[[Bilinear], Bilinear]:
     """Give `function(x, kernel)` the reverse mode `gradients(x, kernel, cotangent)`, and keep forward mode.
@@ -53,43 +57,64 @@ def pointwise(x: Array, kernel: Array) -> Array:
     return (x.reshape(-1, x.shape[-1]) @ kernel[0, 0]).reshape(*x.shape[:-1], -1)
 
 
-def _direct(x: Array, kernel: Array, stride: int, *, flat: bool = False) -> Array:
-    """The convolution itself. With few features, two neighbouring pixels are made as one with twice as many.
+def _in_pairs(kernel: Array, stride: int) -> Array:
+    """The kernel that makes two neighbouring pixels as one with twice the features."""
+    left, right = (jnp.pad(kernel, [(0, 0), ends, (0, 0), (0, 0)]) for ends in ((0, stride), (stride, 0)))
+    return jnp.concatenate([left, right], axis=-1)
 
-    `flat` reads each row as a single channel, which is faster when there are as few as an image's three.
-    """
+
+def _is_paired(x: Array, kernel: Array, stride: int) -> bool:
+    return kernel.shape[-1] <= _THIN and x.shape[2] % (2 * stride) == 0
+
+
+def _forward(x: Array, kernel: Array, stride: int) -> Array:
+    if winograd.suits(x, kernel, stride):
+        return winograd.convolve(x, kernel)
     above, beside = (((side - 1) // 2, side // 2) for side in kernel.shape[:2])
     (channels, features), step = kernel.shape[2:], stride
-    if features <= _THIN and x.shape[2] % (2 * stride) == 0:
-        left, right = (jnp.pad(kernel, [(0, 0), ends, (0, 0), (0, 0)]) for ends in ((0, stride), (stride, 0)))
-        kernel, step = jnp.concatenate([left, right], axis=-1), 2 * stride
-    if flat and kernel.shape[-1] > _THIN:
+    if _is_paired(x, kernel, stride):
+        kernel, step = _in_pairs(kernel, stride), 2 * stride
+    if channels <= 3 and kernel.shape[-1] > _THIN:  # An image's rows are read fastest as a single channel.
         x, kernel = x.reshape(*x.shape[:2], -1, 1), kernel.reshape(len(kernel), -1, 1, kernel.shape[-1])
         step, beside = step * channels, (beside[0] * channels, beside[1] * channels)
-    y = lax.conv_general_dilated(
-        x, kernel, (stride, step), (above, beside), dimension_numbers=("NHWC", "HWIO", "NHWC")
-    )
+    y = _convolution(x, kernel, (stride, step), (above, beside))
     return y.reshape(*y.shape[:2], -1, features)
 
 
-def _fastest(x: Array, kernel: Array, stride: int) -> Array:
+def _input_gradient(x: Array, kernel: Array, cotangent: Array, stride: int) -> Array:
+    flipped = kernel[::-1, ::-1].swapaxes(2, 3)
+    if stride == 1 and all(side % 2 for side in kernel.shape[:2]):
+        return _forward(cotangent, flipped, 1)
+    sizes = zip(kernel.shape[:2], x.shape[1:3], strict=True)
+    padding = [(side // 2, (side - 1) // 2 + (size - 1) % stride) for side, size in sizes]
+    return _convolution(cotangent, flipped, (1, 1), padding, lhs_dilation=(stride, stride))
+
+
+def _kernel_gradient(x: Array, kernel: Array, cotangent: Array, stride: int) -> Array:
+    def correlated(change: Array, sides: tuple[int, ...], steps: tuple[int, int]) -> Array:
+        padding = []
+        for axis, (side, step) in enumerate(zip(sides, steps, strict=True)):
+            before = (kernel.shape[axis] - 1) // 2
+            padding.append((before, (change.shape[1 + axis] - 1) * step + side - x.shape[1 + axis] - before))
+        images, taps = x.transpose(3, 1, 2, 0), change.transpose(1, 2, 0, 3)
+        return _convolution(images, taps, (1, 1), padding, rhs_dilation=steps).transpose(1, 2, 0, 3)
+
     if winograd.suits(x, kernel, stride):
-        return winograd.convolve(x, kernel)
-    return _direct(x, kernel, stride, flat=x.shape[-1] <= 3)
+        return winograd.kernel_gradient(x, cotangent)
+    if not _is_paired(x, kernel, stride):
+        return correlated(cotangent, kernel.shape[:2], (stride, stride))
+    pairs = cotangent.reshape(*cotangent.shape[:2], -1, 2 * kernel.shape[-1])
+    both = correlated(pairs, (kernel.shape[0], kernel.shape[1] + stride), (stride, 2 * stride))
+    return both[:, :-stride, :, : kernel.shape[-1]] + both[:, stride:, :, kernel.shape[-1] :]
 
 
 def spatial(x: Array, kernel: Array, stride: int) -> Array:
     """A convolution over all channels, with any kernel and stride."""
 
     def gradients(x: Array, kernel: Array, cotangent: Array) -> tuple[Array, Array]:
-        of_x, of_kernel = jax.vjp(partial(_direct, stride=stride), x, kernel)[1](cotangent)
-        if stride == 1 and all(side % 2 for side in kernel.shape[:2]):
-            of_x = _fastest(cotangent, kernel[::-1, ::-1].swapaxes(2, 3), stride)
-        if winograd.suits(x, kernel, stride):
-            of_kernel = winograd.kernel_gradient(x, cotangent)
-        return of_x, of_kernel
+        return _input_gradient(x, kernel, cotangent, stride), _kernel_gradient(x, kernel, cotangent, stride)
 
-    return _differentiated_by(gradients)(partial(_fastest, stride=stride))(x, kernel)
+    return _differentiated_by(gradients)(partial(_forward, stride=stride))(x, kernel)
 
 
 def _shifts(x: Array, side: int) -> list[Array]:

@@ -1,3 +1,5 @@
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -88,6 +90,16 @@ def test_the_form_is_chosen_when_lowering(platform, grouped):
         jnp.ones((1, 4, 4, 3)), jnp.ones((3, 3, 1, 3))
     )
     assert ("feature_group_count = 3" in exported.mlir_module()) == grouped
+
+
+@pytest.mark.parametrize("name", ["pixels in pairs", "strided", "even kernel", "Winograd"])
+def test_a_cpus_gradients_keep_to_the_one_layout_that_xla_is_fast_at_everywhere(name):
+    x, kernel, _ = case(*CASES[name])
+    gradients = jax.grad(lambda x, kernel: convolve(x, kernel, stride=CASES[name][1]).sum(), (0, 1))
+    text = jax.jit(gradients).trace(x, kernel).lower(lowering_platforms=("cpu",)).as_text()
+    assert set(re.findall(r"dim_numbers = (\[.*?->\[.*?\])", text)) == {
+        "[b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f]"
+    }
 
 
 def test_a_kernel_that_does_not_fit_names_both_shapes():
