@@ -149,8 +149,8 @@ def _running_mean(x: Array, side: int, axis: int) -> Array:
     window, place = (side, 1) if axis == 1 else (1, side), jnp.arange(x.shape[axis])
     # Flax would count them by pooling an array of ones, which takes XLA long to compile.
     count = jnp.minimum(place + side // 2, x.shape[axis] - 1) - jnp.maximum(place - (side - 1) // 2, 0) + 1
-    weight = jnp.expand_dims(side / count.astype(jnp.float32), (0, 3 - axis, 3))
-    return (nn.avg_pool(x, window, padding="SAME").astype(jnp.float32) * weight).astype(x.dtype)
+    total = nn.pool(x.astype(jnp.float32), 0.0, jax.lax.add, window, None, "SAME")
+    return (total / jnp.expand_dims(count.astype(jnp.float32), (0, 3 - axis, 3))).astype(x.dtype)
 
 
 def _darkness(rgb: Array) -> Array:
