@@ -23,7 +23,7 @@ def atomic_path(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def write_json(path: Path, content: Any) -> None:
-    """Write strict, indented JSON atomically."""
+def write_json(path: Path, content: Any, *, indent: int | None = 2) -> None:
+    """Write strict JSON atomically. Without an `indent` that is several times faster."""
     with atomic_path(path) as partial:
-        partial.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n", encoding="utf-8")
+        partial.write_text(json.dumps(content, indent=indent, allow_nan=False) + "\n", encoding="utf-8")

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 from typing import Any, Self
@@ -41,7 +41,7 @@ class Stamp:
         return cls(summary.get("made_from", {}), path=summary.get("path"))
 
     def write(self, folder: Path, files: JobFiles) -> None:
-        write_json(stamp_path(folder, files), asdict(self))
+        write_json(stamp_path(folder, files), vars(self), indent=None)
 
     def digest_of(self, source: Source) -> str:
         """Stands for the input's content. Reading a cohort again, only to skip it, would take hours."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from gsnhv_jax.classes import class_colours
 from gsnhv_jax.geometry.boxes import Box
-from gsnhv_jax.reports.fields import Field, choose_fields, dotted_thumbnail, read_field
+from gsnhv_jax.reports.fields import FIELD_UM, Field, choose_fields, dotted_thumbnail, read_field
 from gsnhv_jax.reports.page import (
     Histogram,
     Key,
@@ -39,7 +39,9 @@ def write_nuclei_report(path: Path, nuclei: Nuclei, summary: Mapping[str, Any]) 
     """Write the page."""
     slide, colours, grid = nuclei.slide, class_colours(nuclei.class_names), DensityGrid(nuclei)
     width, height = slide.size
-    fields = [read_field(nuclei, box, title) for title, box in choose_fields(grid)]
+    # A tile no larger than a field is its own field, and too small for its density to vary.
+    is_one_field = max(slide.size) <= min(FIELD_UM / slide.mpp, _OUTLINED_SIDE_PIXELS)
+    fields = [] if is_one_field else [read_field(nuclei, box, title) for title, box in choose_fields(grid)]
     boxes = [
         Mark(
             f"M{box.left} {box.top}h{box.width}v{box.height}h-{box.width}Z",
@@ -64,7 +66,8 @@ def write_nuclei_report(path: Path, nuclei: Nuclei, summary: Mapping[str, Any]) 
     sections = [
         Section(
             "Overview",
-            "Check that no tissue was left out. Numbers mark the fields below. Click to enlarge.",
+            "Check that no tissue was left out. Click to enlarge."
+            + " Numbers mark the fields below." * bool(fields),
             [overview(slide, boxes), everything],
             width=480,
         ),
@@ -91,7 +94,7 @@ def write_nuclei_report(path: Path, nuclei: Nuclei, summary: Mapping[str, Any]) 
         Section(
             "Density",
             f"Smoothed over about {2 * grid.smoothing_um:.0f} µm. Each map has a scale of its own.",
-            _density_maps(grid),
+            [] if is_one_field else _density_maps(grid),
             width=270,
         ),
         Section(

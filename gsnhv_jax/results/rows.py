@@ -53,9 +53,7 @@ class Rows:
 
     def read(self, columns: Sequence[str] | None = None) -> pa.Table:
         """All the rows."""
-        return pa.concat_tables(
-            [self.schema.empty_table().select(self._known(columns)), *self.groups(columns)]
-        )
+        return self._joined(list(self.groups(columns)), self._known(columns))
 
     def take(self, indices: np.ndarray, columns: Sequence[str] | None = None) -> pa.Table:
         """The rows at `indices`, in that order. The groups that were last read are kept."""
@@ -71,7 +69,10 @@ class Rows:
                 )
                 for index in np.flatnonzero(np.diff(ends)).tolist()
             ]
-        return pa.concat_tables([self.schema.empty_table().select(names), *parts]).take(np.argsort(order))
+        return self._joined(parts, names).take(np.argsort(order))
+
+    def _joined(self, parts: list[pa.Table], columns: tuple[str, ...]) -> pa.Table:
+        return pa.concat_tables(parts) if parts else self.schema.empty_table().select(columns)
 
     def _known(self, columns: Sequence[str] | None) -> tuple[str, ...]:
         if absent := [name for name in columns or () if name not in self.schema.names]:
