@@ -13,11 +13,19 @@ Result = TypeVar("Result")
 
 _MOST_THREADS = 16  # Each holds a tile in memory, and past this they only queue for Python's lock.
 _IN_TURN = ContextVar("in_turn", default=False)
+_share: int | None = None
 
 
 def core_count() -> int:
     """Those that this process may use, which under SLURM can be far fewer than the machine has."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return _share or cores
+
+
+def limit_cores(count: int) -> None:
+    """From now on, take this process's share of the machine to be `count` cores."""
+    global _share
+    _share = count
 
 
 def thread_count(devices: int = 1) -> int:

@@ -1,15 +1,19 @@
 """Many small images in a process for each core. Most of their time is Python's, which threads can't share."""
 
+import gc
+import os
 import signal
+import threading
+import time
 from collections.abc import Iterator, Sequence
+from functools import cache
 
 from gsnhv_jax.jobs.cohort import Job, Outcome, side_by_side
 from gsnhv_jax.runtime import collect_garbage_seldom, tune_process
 from gsnhv_jax.slides.inputs import Source
-from gsnhv_jax.threads import core_count
+from gsnhv_jax.threads import core_count, limit_cores
 
 _IMAGES_A_TASK = 16
-_IDLE_S = 10  # After which a worker whose parent was killed ends too.
 
 _job: Job
 
@@ -19,13 +23,12 @@ def run_in_workers(job: Job, sources: Sequence[Source], workers: int) -> Iterato
     # Unlike the standard library's, its workers don't run the caller's script again.
     from loky import BrokenProcessPool, ProcessPoolExecutor
 
-    threads = str(max(core_count() // workers, 1))
+    cores = max(core_count() // workers, 1)
     pool = ProcessPoolExecutor(
         workers,
-        timeout=_IDLE_S,
         initializer=_start,
-        initargs=(job,),
-        env=dict.fromkeys(("PJRT_NPROC", "OPENCV_FOR_THREADS_NUM", "OPENBLAS_NUM_THREADS"), threads),
+        initargs=(job, cores, os.getpid()),
+        env=dict.fromkeys(("PJRT_NPROC", "OPENCV_FOR_THREADS_NUM", "OPENBLAS_NUM_THREADS"), str(cores)),
     )
     done = 0
     try:
@@ -41,13 +44,28 @@ def run_in_workers(job: Job, sources: Sequence[Source], workers: int) -> Iterato
         pool.shutdown(kill_workers=done < len(sources))  # What a kill cuts short is resumed.
 
 
-def _start(job: Job) -> None:
+def _start(job: Job, cores: int, parent: int) -> None:
     global _job
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to report.
+    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+    limit_cores(cores)
     collect_garbage_seldom()
     tune_process()
     _job = job
 
 
+def _end_with(parent: int) -> None:
+    """A worker whose parent was killed would wait for ever, with all its memory."""
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(1)
+
+
+# loky searches for garbage every second, and what loading JAX and the model made will last.
+_freeze_once = cache(gc.freeze)
+
+
 def _work(sources: Sequence[Source]) -> list[Outcome]:
-    return list(side_by_side(_job, sources))
+    outcomes = list(side_by_side(_job, sources))
+    _freeze_once()
+    return outcomes

@@ -18,15 +18,15 @@ from gsnhv_jax.nuclei.stitching import Claims, offer
 from gsnhv_jax.slides.base import Slide
 from gsnhv_jax.slides.scaled import ScaledSlide
 from gsnhv_jax.threads import ordered_map
-from gsnhv_jax.tiling.grid import MODEST_WINDOW, Grid, Tile, pad_with_glass
+from gsnhv_jax.tiling.grid import MODEST_WINDOW, Grid, Tile, cost_of, pad_with_glass
 from gsnhv_jax.tiling.tissue import AnalysedArea
 
 
-def grid_for(network: NucleiEngine, bounds: Box, tile: int | None) -> Grid:
-    """The tiles that suit the network and the device."""
+def grid_for(network: NucleiEngine, bounds: Box, tile: int | None, largest: float = math.inf) -> Grid:
+    """The tiles that suit the network and the device, with windows of at most `largest` pixels a side."""
     # A lone large tile would leave all but one core or device idle.
-    most = max(MODEST_WINDOW, 0.6 * math.sqrt(bounds.width * bounds.height))
-    windows = [side for side in network.windows if side <= most]
+    largest = min(largest, max(MODEST_WINDOW, 0.6 * math.sqrt(bounds.width * bounds.height)))
+    windows = [side for side in network.windows if side <= largest]
     return Grid(bounds, tile=tile, halo=network.halo, multiple=network.multiple, windows=windows)
 
 
@@ -59,8 +59,13 @@ class TiledSegmentation:
         self.network, self._coverage, self._tta = network, coverage, tta
         self.embeds = embed
         self.view = ScaledSlide(slide, network.mpp)
-        self.grid = grid_for(network, self.view.bounds, tile)
-        self.tiles = self.grid.tiles(lambda core: coverage.trim(core, self.view.scale_xy))
+        # Large windows waste less on halo, and small ones less on the glass around scraps of tissue.
+        grids = (grid_for(network, self.view.bounds, tile, side) for side in (MODEST_WINDOW, math.inf))
+        plans = [
+            (grid, grid.tiles(lambda core: coverage.trim(core, self.view.scale_xy)))
+            for grid in {grid.tile: grid for grid in grids}.values()
+        ]
+        self.grid, self.tiles = min(plans, key=lambda plan: cost_of(plan[1]))
 
     def pieces(
         self, finished: Iterable[Sequence[tuple[Box, RunLengths]]] = ()

@@ -17,6 +17,7 @@ from gsnhv_jax.geometry.boxes import Box
 WINDOWS = (256, 384, 512, 576, 640, 768, 896, 1024, 1120)
 SMALL_WINDOW, MODEST_WINDOW = 256, 640
 _PIXELS_A_PROGRAM = 3_000_000  # The network does about so many in the time that another shape takes to load.
+_LARGE_COST = 1.07  # Of a pixel in a window that is larger than modest.
 MIN_TILE, MAX_TILE = 32, 4096
 
 
@@ -118,6 +119,12 @@ def _worth_compiling(counts: Counter[tuple[int, int]]) -> dict[tuple[int, int], 
             counts[larger] += counts.pop(shape)
             runs_as = {own: larger if now == shape else now for own, now in runs_as.items()}
     return runs_as
+
+
+def cost_of(tiles: Sequence[Tile]) -> float:
+    """About how long a network takes over them, in pixels of a modest window."""
+    areas = [prod(tile.shape) for tile in tiles]
+    return sum(area * (_LARGE_COST if area > MODEST_WINDOW**2 else 1) for area in areas)
 
 
 def check_tile(tile: int | None) -> None:

@@ -1,5 +1,7 @@
 import os
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -38,3 +40,20 @@ def test_if_a_worker_is_killed_this_process_does_the_rest():
 
     sources = [Source(Path(name), (), name) for name in "abc"]
     assert [outcome.source for outcome in workers.run_in_workers(job, sources, 1)] == sources
+
+
+def test_workers_end_when_their_parent_is_killed():
+    script = """
+import os, pathlib, time
+from gsnhv_jax.jobs.workers import run_in_workers
+from gsnhv_jax.slides.inputs import Source
+
+def job(source, progress):
+    os.kill(os.getppid(), 9)
+    time.sleep(1000)
+
+list(run_in_workers(job, [Source(pathlib.Path("a"), (), "a")], 1))
+"""
+    # The output's pipe closes only once the worker has ended too.
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=300, check=False)
+    assert done.returncode == -signal.SIGKILL

@@ -141,6 +141,18 @@ def test_glass_costs_no_call_of_the_network():
     assert network.shapes == [(256, 256)]
 
 
+def test_tiles_that_the_tissue_has_quartered_give_each_nucleus_once(monkeypatch):
+    monkeypatch.setattr("gsnhv_jax.nuclei.engine.WINDOWS", (256, 384, 640))
+    monkeypatch.setattr("gsnhv_jax.tiling.grid._PIXELS_A_PROGRAM", 0)
+    true = np.zeros((1150, 1150), np.int32)
+    for index, at in enumerate((20, 60, 540, 576, 612, 1090, 1130), start=1):
+        cv2.circle(true, (at, at), 14, index, -1)
+    network, rgb = TrueMaps(), picture(true)
+    rgb[true == 0] = 245
+    assert_once_and_whole(true, Segmenter(network)(rgb, 0.25), least_iou=1)
+    assert len(network.shapes) > 4 and set(network.shapes) == {(256, 256)}  # The grid is 2 × 2 of 640.
+
+
 @pytest.mark.parametrize(("shape", "mpp"), [((1, 1), 0.25), ((1, 700), 0.05), ((3, 2), 2)])
 def test_tiny_images_work(shape, mpp):
     nuclei = Segmenter(TrueMaps())(np.full((*shape, 3), GROUND, np.uint8), mpp)
