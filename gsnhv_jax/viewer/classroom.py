@@ -38,6 +38,7 @@ class Classroom:
         self._cohort, self._lock = cohort, threading.RLock()
         self._colouring, self._reading = threading.Lock(), threading.Lock()  # Each bounds some memory.
         self._network: NucleiNetwork = starting_network(model, first.nuclei)
+        self._width = self._network.feature_count or 0  # Now, or the first click would wait for its trace.
         self._names: list[str] = []
         self._labelled: dict[str, tuple[Any, Labelled]] = {}
         self._head: Head | None = None
@@ -152,7 +153,7 @@ class Classroom:
             slide = self._cohort[name]
             return from_results(slide.nuclei, slide.finder, self._embeddings(slide), self._clicks(slide).path)
         except InputError as error:  # One slide that has moved must not stop the teaching on the others.
-            nothing = np.empty((0, self._network.feature_count or 0), np.float32)
+            nothing = np.empty((0, self._width), np.float32)
             return Labelled(nothing, np.empty(0, object), Counter({f"slides' clicks ({error})": 1}))
 
     def _parts(self) -> list[Labelled]:
