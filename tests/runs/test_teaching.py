@@ -106,7 +106,7 @@ def test_stored_embeddings_are_relabelled_without_the_network(labelled, tmp_path
     model = teach(labelled, tmp_path / "m.safetensors", mpp=MPP).path
     expected = Segmenter.load(model)(RGB, MPP)
     segment(labelled, tmp_path / "out", mpp=MPP, formats=["embeddings"])
-    monkeypatch.delattr(NucleiNetwork, "_run")
+    monkeypatch.delattr("gsnhv_jax.models.runner.Runner.__call__")
     (summary,) = segment(labelled, tmp_path / "out", model=model, mpp=MPP, formats=[], overwrite=True)
     nuclei = load_nuclei(tmp_path / "out/a")
     assert summary["model"]["name"] == "m.safetensors" and nuclei.class_names == expected.class_names
