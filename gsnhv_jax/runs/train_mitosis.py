@@ -177,7 +177,7 @@ def _save(classifier: Classifier, calibration: Calibration, marks: dict[str, set
         threshold=calibration.threshold,
         training={
             "cases": len(learnt),
-            "frames": sum(frame.case in learnt for frame in proposals.frames),
+            "frames": sum(frame.listed.case in learnt for frame in proposals.frames),
             "init": start.fingerprint,
             "learnt": sorted({*start.learnt, *(min(marks[case]) for case in learnt)}),
             "held_out": sorted({*start.held_out, *(min(marks[case]) for case in proposals.held)}),

@@ -107,7 +107,9 @@ def test_the_bundled_recipe_learns_resumes_is_scored_and_trains_on(
             stop()
         patches = task.patches
         drawn = patches.spots.frame[[patches.sampler(np.random.default_rng(seed)) for seed in range(300)]]
-        trained_on.append((type(task).__name__, {patches.frames[i].case.split("/")[-1] for i in drawn}))
+        trained_on.append(
+            (type(task).__name__, {patches.frames[i].listed.case.split("/")[-1] for i in drawn})
+        )
         # The second run only passes its start on, which shows what that is.
         return task.init(None) if (tmp_path / "next").exists() else fit(task, *arguments)
 
@@ -143,7 +145,7 @@ def test_no_fold_learns_from_its_own_case(frames, tmp_path, monkeypatch):
 
     def untrained(task, *_):
         drawn = task.patches.spots.frame[[task.patches.sampler(np.random.default_rng(n)) for n in range(100)]]
-        trained_on.append({task.patches.frames[index].case for index in drawn})
+        trained_on.append({task.patches.frames[index].listed.case for index in drawn})
         return task.init(jax.random.key(0))
 
     monkeypatch.setattr(cache, "fit", untrained)

@@ -163,7 +163,7 @@ class Classifier:
     def _select(self, features: np.ndarray, rows: np.ndarray) -> Arrays:
         spots, config = self.proposals.candidates, self._config
         mean, deviation = features[rows].mean(axis=0), features[rows].std(axis=0) + np.float32(1e-6)
-        cases = np.array([frame.case for frame in self.proposals.frames])[spots.frame[rows]]
+        cases = np.array([frame.listed.case for frame in self.proposals.frames])[spots.frame[rows]]
         # The search validates across cases, or across frames where there is only one case.
         folds = cases if len(set(cases)) > 1 else spots.frame[rows] % 2
         standardised = ((features[rows] - mean) / deviation).clip(-5, 5)

@@ -10,7 +10,7 @@ import numpy as np
 
 from gsnhv_jax.atomic import atomic_path
 from gsnhv_jax.data.mitosis_crops import without_padding
-from gsnhv_jax.data.mitosis_sets import FrameKind, MitosisFrame
+from gsnhv_jax.data.mitosis_sets import MitosisFrame
 from gsnhv_jax.errors import InputError
 from gsnhv_jax.mitosis.candidates import fit_to_slide, tile_grid
 from gsnhv_jax.mitosis.preprocess import PreprocessConfig, Preprocessor
@@ -25,23 +25,19 @@ _PIXELS = "pixels.rgb"
 
 @dataclass(frozen=True)
 class PreparedFrame:
-    """A `MitosisFrame` at the model's scale, recoloured. Positions are (N, 2) x, y in its pixels."""
+    """The frame `listed`, at the model's scale and recoloured. Positions are (N, 2) x, y in `rgb`."""
 
-    case: str
+    listed: MitosisFrame
     rgb: np.ndarray
     mpp: float
     preprocessor: Preprocessor
     mitoses: np.ndarray
     lookalikes: np.ndarray
-    kind: FrameKind = "frame"
-    domain: str = ""
-    source: str = ""
-    weight: float = 1.0
 
     @property
     def whole(self) -> bool:
         """Whether it is a labelled field, as against a crop or unlabelled tissue."""
-        return self.kind == "frame"
+        return self.listed.kind == "frame"
 
     @property
     def area_mm2(self) -> float:
@@ -128,16 +124,12 @@ def read_frames(
     images = np.split(pixels, np.cumsum(rows["shape"].prod(axis=1))[:-1])
     return [
         PreparedFrame(
-            frame.case,
+            frame,
             images[index].reshape(rows["shape"][index]),
             float(rows["mpp"][index]),
             Preprocessor(mean=rows["mean"][index], deviation=rows["deviation"][index]),
             (frame.mitoses + rows["offset"][index]) / rows["scale"][index],
             (frame.lookalikes + rows["offset"][index]) / rows["scale"][index],
-            frame.kind,
-            frame.domain,
-            frame.source,
-            frame.weight,
         )
         for index, frame in enumerate(frames)
     ]

@@ -158,14 +158,14 @@ class Proposals:
 
     def _peaks(self, network: RoiNetwork | None, cases: Cases, per_mm2: float) -> Arrays:
         """The highest peaks in the frames of `cases`: `per_mm2` on average, and one more for each crop."""
-        frames = {index: frame for index, frame in enumerate(self.frames) if frame.case in cases}
+        frames = {index: frame for index, frame in enumerate(self.frames) if frame.listed.case in cases}
         searched = ordered_map(lambda frame: _search(frame, network), frames.values())
         parts = []
         for index, (xy, scores) in zip(frames, searched, strict=True):
             parts.append({"frame": np.full(len(xy), index), "xy": xy, "score": scores})
             self.cache.progress("finding candidates", len(parts), len(frames))
         found = joined(parts)
-        count = sum(per_mm2 * frame.area_mm2 + (frame.kind == "crop") for frame in frames.values())
+        count = sum(per_mm2 * frame.area_mm2 + (frame.listed.kind == "crop") for frame in frames.values())
         highest = np.sort(np.argsort(-found["score"], kind="stable")[: int(np.ceil(count))])
         return {name: array[highest] for name, array in found.items()}
 

@@ -25,7 +25,7 @@ class Spots:
 
     def rows(self, frames: Sequence[PreparedFrame], cases: Cases) -> np.ndarray:
         """The indices of those that lie in `cases`."""
-        return np.flatnonzero(np.array([frame.case in cases for frame in frames])[self.frame])
+        return np.flatnonzero(np.array([frame.listed.case in cases for frame in frames])[self.frame])
 
 
 class Sampler:
@@ -46,12 +46,11 @@ class Sampler:
         rows = np.setdiff1d(rows, _suspects(frames, spots, rows))
         groups: dict[tuple[bool, str], dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
         for row, index, positive in zip(rows, spots.frame[rows], spots.label[rows].tolist(), strict=True):
-            frame = frames[index]
-            groups[positive, frame.source][frame.case if positive or frame.whole else frame.domain].append(
-                row
-            )
+            frame = frames[index].listed
+            unit = frame.case if positive or frame.kind == "frame" else frame.domain
+            groups[positive, frame.source][unit].append(row)
 
-        weights, set_weights = np.zeros(len(spots.frame)), {frame.source: frame.weight for frame in frames}
+        weights, set_weights = np.zeros(len(spots.frame)), {f.listed.source: f.listed.weight for f in frames}
         for (positive, source), of_set in groups.items():
             total = sum(len(group) ** 0.5 for group in of_set.values())
             for group in of_set.values():
@@ -68,6 +67,6 @@ class Sampler:
 
 def _suspects(frames: Sequence[PreparedFrame], spots: Spots, rows: np.ndarray) -> np.ndarray:
     """The highest-scoring `rows` in unlabelled tissue."""
-    rows = rows[np.array([frame.kind == "unlabelled" for frame in frames])[spots.frame[rows]]]
+    rows = rows[np.array([frame.listed.kind == "unlabelled" for frame in frames])[spots.frame[rows]]]
     area_mm2 = sum(frames[index].area_mm2 for index in np.unique(spots.frame[rows]))
     return rows[np.argsort(-spots.score[rows])[: round(_SUSPECTS_PER_MM2 * area_mm2)]]

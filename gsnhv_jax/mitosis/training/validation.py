@@ -40,7 +40,7 @@ class HeldOutEvidence:
         """Fit to the cases of all groups, but for `without`."""
         cases = frozenset().union(*self._groups) - without
         rows = self._spots.rows(self._frames, cases)
-        worth = mitosis_worth([frame for frame in self._frames if frame.case in cases])
+        worth = mitosis_worth([frame for frame in self._frames if frame.listed.case in cases])
         weights = fit_weights(self._evidence[rows], self._spots.label[rows], worth)
         return Calibration(weights, best_threshold(self.scored(cases, weights), self._config.match_um, worth))
 
@@ -63,15 +63,15 @@ class HeldOutEvidence:
         )
         return [
             ScoredFrame(
-                frame.case,
+                frame.listed.case,
                 frame.mitoses * frame.mpp,
                 spots.xy[rows] * frame.mpp,
                 probabilities(self._evidence[rows], weights),
-                frame.kind,
-                frame.domain,
+                frame.listed.kind,
+                frame.listed.domain,
             )
             for frame, rows in zip(self._frames, of_frame, strict=True)
-            if frame.case in cases
+            if frame.listed.case in cases
         ]
 
 

@@ -1,10 +1,12 @@
 from dataclasses import replace
+from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
 
 from gsnhv_jax.data.augment import AugmentConfig
+from gsnhv_jax.data.mitosis_sets import MitosisFrame
 from gsnhv_jax.mitosis.config import ClassifierConfig, RoiConfig
 from gsnhv_jax.mitosis.preprocess import Preprocessor
 from gsnhv_jax.mitosis.training.frames import PreparedFrame
@@ -15,16 +17,18 @@ from gsnhv_jax.mitosis.training.validation import mitosis_worth
 MITOSIS = np.array([[100.5, 80.5]])
 
 
-def frame(case="a"):
+def frame(case="a", **listed):
     rgb = cv2.circle(np.full((200, 200, 3), 220, np.uint8), (100, 80), 8, (20, 20, 20), -1)
-    return PreparedFrame(case, rgb, 0.5, Preprocessor(), MITOSIS, np.empty((0, 2)))
+    points = {"mitoses": MITOSIS, "lookalikes": np.empty((0, 2))}
+    labelled = MitosisFrame(path=Path("a.png"), name="a", case=case, mpp=0.5, **points, **listed)
+    return PreparedFrame(labelled, rgb, 0.5, Preprocessor(), **points)
 
 
 @pytest.mark.parametrize(("transplant", "kind"), [(0, "frame"), (1, "crop")])
 def test_the_target_disc_follows_the_mitosis_through_augmentation(transplant, kind):
     config = RoiConfig(augment=AugmentConfig(stain=0, degrade=0, blank=0), transplant=transplant)
     frames, spots = (
-        [replace(frame(), kind=kind)],
+        [frame(kind=kind)],
         Spots(np.array([0]), MITOSIS, np.array([True]), np.zeros(1)),
     )
     task = RoiTask(config, frames, spots, Sampler(frames, spots, np.array([0])))
@@ -62,9 +66,9 @@ def test_the_sampler_keeps_to_its_rows_and_favours_mitoses_hard_negatives_and_sm
 
 def test_a_sets_weight_holds_for_both_classes_and_likely_mitoses_in_unlabelled_tissue_are_spared():
     frames = [
-        replace(frame(), source="frames", weight=1),
-        replace(frame(), source="crops", weight=3, kind="crop"),
-        replace(frame(), source="tissue", weight=2, kind="unlabelled", mpp=5),  # 1 mm²
+        frame(source="frames", weight=1),
+        frame(source="crops", weight=3, kind="crop"),
+        replace(frame(source="tissue", weight=2, kind="unlabelled"), mpp=5),  # 1 mm²
     ]
     owner, label = np.repeat([0, 1, 0, 1, 2], [2, 50, 50, 2, 10]), np.arange(114) < 52
     sampler = Sampler(frames, Spots(owner, np.zeros((114, 2)), label, np.arange(114.0)), np.arange(114))
@@ -75,7 +79,7 @@ def test_a_sets_weight_holds_for_both_classes_and_likely_mitoses_in_unlabelled_t
 
 
 def test_a_crop_is_mirrored_with_its_mitoses_and_a_frame_ends_in_glass():
-    crop = replace(frame(), kind="crop")
+    crop = frame(kind="crop")
     wide = crop.around(np.array([100, 100]), 600)
     np.testing.assert_array_equal(wide, np.pad(crop.rgb, [(200,), (200,), (0,)], "symmetric"))
     x, y = (crop.visible_mitoses + 200).astype(int).T
@@ -85,5 +89,5 @@ def test_a_crop_is_mirrored_with_its_mitoses_and_a_frame_ends_in_glass():
 
 def test_crops_do_not_make_mitoses_seem_common():
     """One mitosis in 0.01 mm² of frames; four in 0.02 mm² with the crop."""
-    crop = replace(frame(), kind="crop", mitoses=np.zeros((3, 2)))
+    crop = replace(frame(kind="crop"), mitoses=np.zeros((3, 2)))
     assert (mitosis_worth([frame()]), mitosis_worth([frame(), crop])) == (1, 0.5)
