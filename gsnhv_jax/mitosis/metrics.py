@@ -80,6 +80,8 @@ def patch_measures(labels: np.ndarray, predicted: np.ndarray) -> dict[str, float
     fn, tn = int((labels & ~predicted).sum()), int((~labels & ~predicted).sum())
     return {
         "accuracy": _ratio(tp + tn, len(labels)),
+        # The accuracy on patches of which half are mitoses, as the paper's are.
+        "balanced_accuracy": _ratio(tp * (tn + fp) + tn * (tp + fn), 2 * (tp + fn) * (tn + fp)),
         "sensitivity": _ratio(tp, tp + fn),
         "specificity": _ratio(tn, tn + fp),
         "f_measure": _ratio(2 * tp, 2 * tp + fp + fn),

@@ -46,6 +46,7 @@ def test_patch_measures_worked_by_hand():
     assert patch_measures(labels, predicted) == pytest.approx(
         {
             "accuracy": 14 / 20,
+            "balanced_accuracy": (6 / 8 + 8 / 12) / 2,
             "sensitivity": 6 / 8,
             "specificity": 8 / 12,
             "f_measure": 2 / 3,
