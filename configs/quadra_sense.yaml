@@ -1,11 +1,12 @@
 # Quadra Sense as the paper describes it, with its cross-validation and its comparisons.
 #   python train.py --config configs/quadra_sense.yaml --data.path DIR --out RUN
-# It fetches Inception-v4's weights (171 MB) once. Its cost and scores are in docs/mitoses.md.
+# It fetches Inception-v4's weights (171 MB) once. Its cost and scores are in docs/papers.md.
 job: mitosis
 preprocess: {macenko: true, median: true, equalise: true, standardise: true}
 roi:
   widths: [16, 32, 48, 64]
   patch: 96
+  mosaic: 1
   cross_entropy_weight: 0
   rounds: 1
   transplant: 0

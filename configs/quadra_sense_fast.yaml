@@ -6,6 +6,7 @@ folds: 3
 roi:
   widths: [16, 32, 48, 64]
   patch: 96
+  mosaic: 1
   rounds: 1
   transplant: 0
   loop: {steps: 1500, batch_size: 16}

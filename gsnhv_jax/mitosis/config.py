@@ -30,19 +30,24 @@ class RoiConfig:
         loop: Length and optimiser of each round.
         rounds: Times that it is trained, each on from the last and most around that one's false peaks.
         transplant: The share of patches in which a cell is set among another patch's tissue.
+        mosaic: Patches a side that are laid edge to edge as one example.
+        frame_negatives: In a mixture, whole frames' negatives are drawn as if their set had this many times
+            its weight. They hold few of the mitoses, but most of the look-alikes.
     """
 
     enabled: bool = True
     widths: tuple[int, ...] = (32, 64, 96, 128)
     disc_um: float = 5.0
-    patch: int = 64
+    patch: int = 48
     entropy_weight: float = 0.25
     cross_entropy_weight: float = 10.0
     folds: int = 2
     augment: AugmentConfig = AugmentConfig(zoom=0.2, stretch=0.1, stain=0.7, degrade=0.08, blank=0.03)
-    loop: LoopConfig = LoopConfig(steps=1500, batch_size=48, validate_every=500, log_every=100)
+    loop: LoopConfig = LoopConfig(steps=1500, batch_size=8, validate_every=500, log_every=100)
     rounds: int = 3
-    transplant: float = 0.3
+    transplant: float = 0.2
+    mosaic: int = 3
+    frame_negatives: float = 3.0
 
     def __post_init__(self) -> None:
         if len(self.widths) < 3 or self.patch % 2 ** len(self.widths) or self.folds < 2:
@@ -83,6 +88,7 @@ class ClassifierConfig:
         use_roi_score: Let the ROI network's score count towards the final probability.
         loop: Length and optimiser of each round.
         rounds: For "resnet", times that it is trained, each on from the last and most on that one's errors.
+        frame_negatives: For "resnet", as for the ROI network.
     """
 
     kind: ClassifierKind = "resnet"
@@ -101,6 +107,7 @@ class ClassifierConfig:
         optimizer=OptimizerConfig(name="adamw", learning_rate=3e-3, warmup=0.05),
     )
     rounds: int = 3
+    frame_negatives: float = 3.0
 
     @property
     def sees_pixels(self) -> bool:
@@ -151,8 +158,10 @@ class MitosisConfig:
                 "the pixels classifier is no longer trained, though its models still load; "
                 "use `classifier.kind=resnet`"
             )
-        if min(self.roi.rounds, self.classifier.rounds) < 1:
-            raise InputError("roi.rounds and classifier.rounds must be at least 1")
+        if min(self.roi.rounds, self.classifier.rounds, self.roi.mosaic) < 1:
+            raise InputError("roi.rounds, roi.mosaic and classifier.rounds must be at least 1")
+        if min(self.roi.frame_negatives, self.classifier.frame_negatives) <= 0:
+            raise InputError("roi.frame_negatives and classifier.frame_negatives must be above 0")
         if not self.folds and (self.comparison_folds or self.classifier.ensemble):
             object.__setattr__(self, "folds", 5)
         if self.folds and (

@@ -114,7 +114,9 @@ class Classifier:
             ranked = (
                 replace(spots, **self._cache.stored("mined", key, lambda _: rescore(last))) if last else spots
             )
-            sampler = Sampler(frames, ranked, rows, mined=last is not None)
+            sampler = Sampler(
+                frames, ranked, rows, mined=last is not None, frame_negatives=config.frame_negatives
+            )
             return PixelTask(config, frames, spots, sampler, last or self.pretrained)
 
         loop = self.proposals.start.loop(config.loop, number)

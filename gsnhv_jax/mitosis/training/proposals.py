@@ -76,6 +76,8 @@ class Proposals:
             def done(count: int) -> None:
                 self.cache.progress("preprocessing", count, len(self._labelled))
 
+            if jax.process_index():  # The hosts share one file of pixels.
+                return {}
             return write_frames(folder, self._labelled, self.config.mpp, self.config.preprocess, done)
 
         rows = self.cache.stored("frames", self._frames_key, write)
@@ -128,7 +130,8 @@ class Proposals:
             spots = self._patch_centres(
                 self.cache.stored(stage, its_key, lambda _: self._peaks(last, searched, _CENTRES_PER_MM2))
             )
-            sampler = Sampler(self.frames, spots, spots.rows(self.frames, cases), mined=last is not None)
+            rows, mined = spots.rows(self.frames, cases), last is not None
+            sampler = Sampler(self.frames, spots, rows, mined=mined, frame_negatives=config.frame_negatives)
             return RoiTask(config, self.frames, spots, sampler, last.variables if last else None)
 
         title, loop = f"ROI network, round {number + 1}", self.start.loop(config.loop, number)

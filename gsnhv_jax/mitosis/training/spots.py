@@ -38,10 +38,17 @@ class Sampler:
 
     Args:
         mined: The scores are those of the very network that is to learn, so its errors are drawn far more.
+        frame_negatives: A factor on the weight of a set of whole frames, for its negatives alone.
     """
 
     def __init__(
-        self, frames: Sequence[PreparedFrame], spots: Spots, rows: np.ndarray, *, mined: bool = False
+        self,
+        frames: Sequence[PreparedFrame],
+        spots: Spots,
+        rows: np.ndarray,
+        *,
+        mined: bool = False,
+        frame_negatives: float = 1.0,
     ) -> None:
         rows = np.setdiff1d(rows, _suspects(frames, spots, rows))
         groups: dict[tuple[bool, str], dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
@@ -57,6 +64,7 @@ class Sampler:
                 ranks = np.argsort(np.argsort(-spots.score[group])) / len(group)
                 hardness = np.ones(len(group)) if positive else (ranks + 0.05) ** (-1 if mined else -0.5)
                 weights[group] = hardness / hardness.sum() * len(group) ** 0.5 / total * set_weights[source]
+        weights[np.array([frame.whole for frame in frames])[spots.frame] & ~spots.label] *= frame_negatives
         for members, share in ((spots.label, POSITIVE_SHARE), (~spots.label, 1 - POSITIVE_SHARE)):
             weights[members] *= share / max(weights[members].sum(), 1e-9)
         self._rows, self._cumulative = rows, np.cumsum(weights[rows]) / weights.sum()

@@ -24,6 +24,8 @@ from gsnhv_jax.models.roi_fcn import RoiFCN
 from gsnhv_jax.training.task import Task, Validation, Variables
 
 _CROP_JITTER = 4  # Pixels, the same for both classes, so that centring tells nothing.
+# Most steps of a long round see only a crop's middle, which holds the cell and takes two thirds of the time.
+_TRIM, _TRIMMED_SHARE, _LEAST_TRIMMED_STEPS = 4, 0.85, 2000
 Loss = tuple[jax.Array, dict[str, jax.Array], Variables]
 
 
@@ -47,6 +49,24 @@ class RoiTask(Task):
         return self._start or _initial(self.module, key, np.zeros((1, side, side, 3), np.float32))
 
     def example(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        """A mosaic of patches, rolled so that its edges fall anywhere among them.
+
+        A lone patch is smaller than the network's field of view. It would learn to lean on the padding and on
+        the far tissue, and then miss mitoses in a slide.
+        """
+        across = self.config.mosaic
+        if across == 1:
+            return self._patch(rng)
+        rows = [[self._patch(rng) for _ in range(across)] for _ in range(across)]
+        cells = rng.integers(self.config.patch // STRIDE, size=2)
+
+        def laid(name: str, step: int) -> np.ndarray:
+            whole = np.vstack([np.hstack([patch[name] for patch in row]) for row in rows])
+            return np.roll(whole, cells * step, axis=(0, 1))
+
+        return {"pixels": laid("pixels", STRIDE), "discs": laid("discs", 1)}
+
+    def _patch(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
         patch, side = self.patches(rng), self.config.patch
         x, y = patch.mitoses.T[..., None, None]
         cells = np.arange(0, side, STRIDE) + (STRIDE - side) / 2
@@ -82,7 +102,7 @@ class PixelTask(Task):
         sampler: Sampler,
         start: Variables | Path | None = None,
     ) -> None:
-        self.module, self._start = CropResNet(), start
+        self.module, self._start, self._steps = CropResNet(), start, config.loop.steps
         side = self.module.side
         self.patches = Patches(frames, spots, sampler, side, _CROP_JITTER, config.augment, config.transplant)
 
@@ -96,9 +116,18 @@ class PixelTask(Task):
         patch, middle = self.patches(rng), self.module.side // 2
         return {"pixels": patch.pixels, "label": patch.label & patch.shows[middle, middle]}
 
+    def phase(self, step: int) -> int:
+        """The pixels cut from each side of a crop."""
+        return _TRIM if self._steps >= _LEAST_TRIMMED_STEPS and step < _TRIMMED_SHARE * self._steps else 0
+
     def loss(self, variables: Variables, batch: dict, step: jax.Array, key: jax.Array, phase: Any) -> Loss:
+        kept = slice(phase, self.module.side - phase)
         logits, updated = self.module.apply(
-            variables, batch["pixels"], train=True, mutable=["batch_stats"], rngs={"dropout": key}
+            variables,
+            batch["pixels"][:, kept, kept],
+            train=True,
+            mutable=["batch_stats"],
+            rngs={"dropout": key},
         )
         return _cross_entropy(logits, batch["label"]), {}, dict(updated)
 

@@ -13,6 +13,7 @@ from gsnhv_jax.mitosis.training.frames import PreparedFrame
 from gsnhv_jax.mitosis.training.spots import Sampler, Spots
 from gsnhv_jax.mitosis.training.tasks import PixelTask, RoiTask
 from gsnhv_jax.mitosis.training.validation import mitosis_worth
+from gsnhv_jax.training.config import LoopConfig
 
 MITOSIS = np.array([[100.5, 80.5]])
 
@@ -26,7 +27,9 @@ def frame(case="a", **listed):
 
 @pytest.mark.parametrize(("transplant", "kind"), [(0, "frame"), (1, "crop")])
 def test_the_target_disc_follows_the_mitosis_through_augmentation(transplant, kind):
-    config = RoiConfig(augment=AugmentConfig(stain=0, degrade=0, blank=0), transplant=transplant)
+    config = RoiConfig(
+        augment=AugmentConfig(stain=0, degrade=0, blank=0), transplant=transplant, patch=64, mosaic=1
+    )
     frames, spots = (
         [frame(kind=kind)],
         Spots(np.array([0]), MITOSIS, np.array([True]), np.zeros(1)),
@@ -36,6 +39,25 @@ def test_the_target_disc_follows_the_mitosis_through_augmentation(transplant, ki
         example = task.example(np.random.default_rng(seed))
         dark = np.argwhere(example["pixels"][..., 0] < -1.5).mean(axis=0) + 0.5
         np.testing.assert_allclose((np.argwhere(example["discs"]).mean(axis=0) + 0.5) * 4, dark, atol=1.2)
+
+
+def test_a_mosaics_discs_lie_on_its_mitoses():
+    frames, spots = [frame()], Spots(np.array([0]), MITOSIS, np.array([True]), np.zeros(1))
+    config = RoiConfig(augment=AugmentConfig(zoom=0, stretch=0, stain=0, degrade=0, blank=0), disc_um=4)
+    task = RoiTask(config, frames, spots, Sampler(frames, spots, np.array([0])))
+    for seed in range(5):
+        example = task.example(np.random.default_rng(seed))
+        dark = (example["pixels"][..., 0] < -1.5).reshape(36, 4, 36, 4).mean(axis=(1, 3))
+        assert example["discs"].sum() == pytest.approx(9 * np.pi * 2**2, rel=0.15)
+        assert dark[example["discs"] == 1].sum() > 0.8 * dark.sum()
+
+
+def test_a_long_round_ends_on_whole_crops_and_a_short_one_sees_no_others():
+    def trims(steps):
+        task = PixelTask(ClassifierConfig(loop=LoopConfig(steps=steps)), [], None, None)
+        return [task.phase(step) for step in (0, steps // 2, steps - 100, steps - 1)]
+
+    assert (trims(4000), trims(400)) == ([4, 4, 0, 0], [0, 0, 0, 0])
 
 
 @pytest.mark.parametrize(("transplant", "share"), [(0, 0), (1, 2 * 0.4 * 0.6)])
@@ -76,6 +98,14 @@ def test_a_sets_weight_holds_for_both_classes_and_likely_mitoses_in_unlabelled_t
     drawn = np.bincount([sampler(rng) for _ in range(6000)], minlength=114) / 6000
     assert np.add.reduceat(drawn, [0, 2, 52, 102, 104]) == pytest.approx([0.1, 0.3, 0.1, 0.3, 0.2], abs=0.02)
     assert drawn[-3:].sum() == 0 < drawn[-4]
+
+    sampler = Sampler(
+        frames, Spots(owner, np.zeros((114, 2)), label, np.zeros(114)), np.arange(114), frame_negatives=5
+    )
+    drawn = np.bincount([sampler(rng) for _ in range(6000)], minlength=114) / 6000
+    assert np.add.reduceat(drawn, [0, 2, 52, 102, 104]) == pytest.approx(
+        [0.1, 0.3, 0.3, 0.18, 0.12], abs=0.02
+    )
 
 
 def test_a_crop_is_mirrored_with_its_mitoses_and_a_frame_ends_in_glass():
