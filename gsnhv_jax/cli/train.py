@@ -1,10 +1,10 @@
 """`gsnhv train`: a nuclei model or a mitosis detector."""
 
 import argparse
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
-from jsonargparse import ArgumentParser
+from jsonargparse import ArgumentParser, Namespace
 
 from gsnhv_jax.cli.progress import tell
 from gsnhv_jax.cli.progress_lines import bar_or_lines
@@ -47,14 +47,6 @@ def _parser(kind: type, model: str) -> ArgumentParser:
     )
     parser = settings_parser(kind, "train", description)
     parser.add_argument("--out", type=Path, required=True, help="the run's folder")
-    return parser
-
-
-def _train_nuclei(argv: list[str]) -> None:
-    from gsnhv_jax.nuclei.recipe import NucleiRecipe
-
-    parser = _parser(NucleiRecipe, "or fine-tune a nuclei model")
-    parser.add_argument("--job", choices=_JOBS, default="nuclei", help="the kind of model to train")
     hosts = parser.add_argument_group("Several hosts, each running this command")
     hosts.add_argument(
         "--distributed", action="store_true", help="join the other hosts; enough under SLURM or on TPUs"
@@ -62,12 +54,24 @@ def _train_nuclei(argv: list[str]) -> None:
     hosts.add_argument("--coordinator", type=str | None, help="elsewhere, HOST:PORT of the first process")
     hosts.add_argument("--processes", type=int | None, help="and the number of processes")
     hosts.add_argument("--process_id", type=int | None, help="and this one's number, from 0")
-    arguments, recipe = parse_settings(NucleiRecipe, parser, argv)
+    return parser
 
+
+def _hosts(arguments: Namespace) -> AbstractContextManager[None]:
     from gsnhv_jax.training.hosts import joined_hosts
 
     joined = joined_hosts(arguments.coordinator, arguments.processes, arguments.process_id)
-    with joined if arguments.distributed or arguments.coordinator else nullcontext():
+    return joined if arguments.distributed or arguments.coordinator else nullcontext()
+
+
+def _train_nuclei(argv: list[str]) -> None:
+    from gsnhv_jax.nuclei.recipe import NucleiRecipe
+
+    parser = _parser(NucleiRecipe, "or fine-tune a nuclei model")
+    parser.add_argument("--job", choices=_JOBS, default="nuclei", help="the kind of model to train")
+    arguments, recipe = parse_settings(NucleiRecipe, parser, argv)
+
+    with _hosts(arguments):
         from gsnhv_jax.runs.train_nuclei import train_nuclei
 
         with bar_or_lines() as progress:
@@ -83,11 +87,13 @@ def _train_mitosis(argv: list[str]) -> None:
     )
     arguments, config = parse_settings(MitosisConfig, parser, argv)
 
-    from gsnhv_jax.cli.mitosis_table import print_mitosis_scores
-    from gsnhv_jax.runs.train_mitosis import train_mitosis
+    with _hosts(arguments), bar_or_lines() as progress:
+        from gsnhv_jax.cli.mitosis_table import print_mitosis_scores
+        from gsnhv_jax.runs.train_mitosis import train_mitosis
 
-    with bar_or_lines() as progress:
         metrics = train_mitosis(config, arguments.out, test=arguments.test, progress=progress, tell=tell)
-    parts = {name: metrics[name] for name in ("validation", "cross_validation", "test") if name in metrics}
-    print_mitosis_scores(parts, metrics.get("comparisons"))
-    tell(f"Saved in {arguments.out}")
+    if parts := {
+        name: metrics[name] for name in ("validation", "cross_validation", "test") if name in metrics
+    }:
+        print_mitosis_scores(parts, metrics.get("comparisons"))
+        tell(f"Saved in {arguments.out}")

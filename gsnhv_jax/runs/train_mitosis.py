@@ -49,7 +49,7 @@ def train_mitosis(
 
     Returns:
         The content of `metrics.json`: "threshold", "validation" or "cross_validation", and perhaps
-        "comparisons" and "test".
+        "comparisons" and "test". Of several hosts, all but the first return nothing.
     """
     out = Path(out)
     reuse_freed_memory()
@@ -65,34 +65,53 @@ def train_mitosis(
     _ = classifier.backbone, classifier.pretrained
 
     with claim_run(out, _settings(config, data.train, start)):
-        groups = proposals.split(config.folds) if config.folds else [held]
-        tell(
-            f"Holding out {len(held)} cases" if held else f"Cross-validating on {len(groups)} groups of cases"
-        )
-        evidence = HeldOutEvidence(classifier, groups)
-        calibration = evidence.calibrate()
-        _save(classifier, calibration, marks, out / MODEL_FILE)
+        finished = _finished_scores(out)
+        metrics = dict(finished) or _train(classifier, marks, out / MODEL_FILE, tell)
+        groups = proposals.split(config.comparison_folds) if config.comparison_folds else []
+        if groups and len(groups) != len(
+            finished.get("comparisons", {}).get("as configured", {}).get("folds", ())
+        ):
+            metrics["comparisons"] = {}
+            for name, variant in comparisons(config).items():
+                tell(f"Comparison: {name}")
+                other = Classifier(Proposals(variant, data.train, cache))
+                metrics["comparisons"][name] = HeldOutEvidence(other, groups).cross_validate()
+        if jax.process_index():
+            return {}
         detector = MitosisDetector.load(out, backbone=config.deep.backbone)
-
-        def score(frames: Sequence[MitosisFrame]) -> dict:
-            return score_detector(detector, frames, match_um=config.match_um, progress=progress)
-
-        metrics: dict[str, Any] = {"threshold": calibration.threshold}
-        if held:
-            metrics["validation"] = score(
-                [f for f in data.train if f.case in held and f.kind != "unlabelled"]
-            )
-        else:
-            metrics["cross_validation"] = evidence.cross_validate()
-        for name, variant in comparisons(config).items() if config.comparison_folds else ():
-            tell(f"Comparison: {name}")
-            other = Classifier(Proposals(variant, data.train, cache))
-            compared = HeldOutEvidence(other, proposals.split(config.comparison_folds)).cross_validate()
-            metrics.setdefault("comparisons", {})[name] = compared
-        if test and data.test:
-            metrics["test"] = score(data.test)
-        write_json(out / METRICS_FILE, metrics)
+        validation = [frame for frame in data.train if frame.case in held and frame.kind != "unlabelled"]
+        for name, frames in (("validation", validation), ("test", data.test if test else [])):
+            if frames and name not in metrics:
+                metrics[name] = score_detector(detector, frames, match_um=config.match_um, progress=progress)
+        if metrics != finished:
+            write_json(out / METRICS_FILE, metrics)
     return metrics
+
+
+def _finished_scores(out: Path) -> dict[str, Any]:
+    """Those of a finished run, which only gains what it lacks: someone may have edited its files."""
+    path = out / METRICS_FILE
+    if not (path.exists() and (out / MODEL_FILE).exists()):
+        return {}
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError):
+        raise InputError(f"{path}: not a run's scores; move it away to have them written again") from None
+
+
+def _train(
+    classifier: Classifier, marks: dict[str, set[str]], path: Path, tell: Callable[[str], None]
+) -> dict[str, Any]:
+    """Train, calibrate and save the detector. Returns its threshold, and any cross-validation's scores."""
+    proposals, held = classifier.proposals, classifier.proposals.held
+    groups = [held] if held else proposals.split(proposals.config.folds)
+    tell(f"Holding out {len(held)} cases" if held else f"Cross-validating on {len(groups)} groups of cases")
+    evidence = HeldOutEvidence(classifier, groups)
+    calibration = evidence.calibrate()
+    _save(classifier, calibration, marks, path)
+    return {"threshold": calibration.threshold} | (
+        {} if held else {"cross_validation": evidence.cross_validate()}
+    )
 
 
 def _load(config: MitosisConfig, tell: Callable[[str], None]) -> MitosisSet:
@@ -153,7 +172,7 @@ def _as_started(config: MitosisConfig, stored: dict[str, Any]) -> MitosisConfig:
         names = [field.name for field in fields(given) if field.name in old]
         return replace(given, **{n: restored(getattr(given, n), getattr(default, n), old[n]) for n in names})
 
-    added = {"roi": {"rounds": 1, "transplant": 0.0}, "classifier": {"rounds": 1}}
+    added = {"roi": {"rounds": 1, "transplant": 0.0, "mosaic": 1}, "classifier": {"rounds": 1}}
     return restored(
         config, MitosisConfig(), stored | {name: stored[name] | new for name, new in added.items()}
     )
@@ -186,7 +205,8 @@ def _save(classifier: Classifier, calibration: Calibration, marks: dict[str, set
     variables = {"members": members, **({"roi": roi.variables} if roi else {})}
     # Convolution kernels are nearly all of the file, and a batch norm follows each: half precision is ample.
     halved = jax.tree.map(lambda array: np.asarray(array, np.float16 if array.ndim == 4 else None), variables)
-    save_model(path, "mitosis", description.to_json(), halved)
+    if jax.process_index() == 0:
+        save_model(path, "mitosis", description.to_json(), halved)
 
 
 def _digest(frames: Sequence[MitosisFrame]) -> str:

@@ -1,5 +1,9 @@
 import json
+import os
 import shutil
+import socket
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,7 +27,8 @@ from gsnhv_jax.mitosis.training.validation import comparisons
 from gsnhv_jax.runs.train_mitosis import train_mitosis
 from gsnhv_jax.training.config import LoopConfig, OptimizerConfig
 
-PAPER_CONFIG = Path(__file__).parents[2] / "configs" / "quadra_sense.yaml"
+ROOT = Path(__file__).parents[2]
+PAPER_CONFIG = ROOT / "configs" / "quadra_sense.yaml"
 RELEASED_RUN = Path(__file__).parents[1] / "fixtures" / "format1" / "mitosis_run.json"
 PLAIN = AugmentConfig(stain=0, degrade=0, blank=0)  # A hundred steps are too few to learn other stains.
 CASES = ("train/a", "train/b", "test/c")
@@ -95,7 +100,9 @@ def test_the_bundled_recipe_learns_resumes_is_scored_and_trains_on(
     quick = replace(loop(15), batch_size=5, optimizer=OptimizerConfig(name="adamw", learning_rate=0.001))
     config = MitosisConfig(
         data=mixture,
-        roi=RoiConfig(widths=(8, 8, 8), patch=48, augment=PLAIN, loop=loop(60), rounds=2),
+        roi=RoiConfig(
+            widths=(8, 8, 8), mosaic=2, augment=PLAIN, loop=replace(loop(60), batch_size=3), rounds=2
+        ),
         candidates_per_mm2=1000,
         classifier=ClassifierConfig(pretrained=str(weights), augment=PLAIN, loop=quick, rounds=2),
     )
@@ -125,6 +132,12 @@ def test_the_bundled_recipe_learns_resumes_is_scored_and_trains_on(
     assert min(metrics["test"]["f1"], validation["f1"], validation["crops"]["domains"]["dog"]["recall"]) > 0.6
     assert [list(scores["cases"]) for scores in (metrics["test"], validation)] == [["c"], ["b"]]
 
+    (tmp_path / "run/metrics.json").write_text(edited := json.dumps(metrics | {"note": "mine"}))
+    saved = (tmp_path / "run/model.safetensors").stat().st_ino
+    assert train_mitosis(config, tmp_path / "run")["note"] == "mine"
+    assert (tmp_path / "run/metrics.json").read_text() == edited
+    assert (tmp_path / "run/model.safetensors").stat().st_ino == saved
+
     shutil.rmtree(weights)  # Neither use nor further training needs them.
     options = ["--model", str(tmp_path / "run"), "--data.mpp", "0.4546", "--out", str(tmp_path / "scores")]
     assert main(["evaluate", "--data.path", str(frames), *options]) == 0
@@ -138,6 +151,36 @@ def test_the_bundled_recipe_learns_resumes_is_scored_and_trains_on(
     assert again["validation"]["cases"] == validation["cases"]
     with pytest.raises(InputError, match=r"roi.widths \[8, 8, 8\]"):
         train_mitosis(replace(further, roi=RoiConfig()), tmp_path / "other")
+
+
+def test_two_hosts_train_as_one_does(frames, tmp_path):
+    short = {"steps": 30, "batch_size": 4, "log_every": 2, "optimizer": {"name": "adamw"}}
+    roi = {"widths": [8, 8, 8], "mosaic": 1, "rounds": 1, "augment": vars(PLAIN), "loop": short}
+    settings = {"job": "mitosis", "data": {"path": str(frames), "mpp": 0.4546}, "roi": roi}
+    settings |= {"candidates_per_mm2": 2000, "deep": {"enabled": False}, "selection": {"enabled": False}}
+    (tmp_path / "short.yaml").write_text(
+        yaml.safe_dump(settings | {"classifier": {"kind": "mlp", "loop": short}})
+    )
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    options = ["--config", str(tmp_path / "short.yaml"), "--out"]
+    command = [sys.executable, ROOT / "train.py", *options, tmp_path / "two", "--coordinator", address]
+    environment = {**os.environ, "XDG_CACHE_HOME": str(tmp_path / "cache")}
+    hosts = [
+        subprocess.Popen([*command, "--processes=2", f"--process_id={i}"], env=environment) for i in (0, 1)
+    ]
+    try:
+        assert [host.wait(600) for host in hosts] == [0, 0]
+    finally:
+        for host in hosts:
+            host.kill()
+    assert main(["train", *options, str(tmp_path / "one")]) == 0
+
+    logs = [next(tmp_path.glob(f"{run}/stages/roi-*/log.jsonl")).read_text() for run in ("one", "two")]
+    one, two = ([json.loads(line)["train/loss"] for line in log.splitlines()] for log in logs)
+    assert len(two) == len(one) == 15 and two[0] == pytest.approx(one[0], rel=1e-3)
+    assert json.loads((tmp_path / "two/metrics.json").read_text())["test"]["frames"] == 3
 
 
 def test_no_fold_learns_from_its_own_case(frames, tmp_path, monkeypatch):

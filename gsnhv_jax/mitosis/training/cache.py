@@ -1,6 +1,7 @@
 """The results of a run's stages, each stored under a hash of all that decides it.
 
 So a stopped run resumes at any stage, and folds and comparisons share whatever they have in common.
+Several hosts go through the stages in step. All then use what the first one stored.
 """
 
 import hashlib
@@ -13,6 +14,7 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from jax.experimental.multihost_utils import broadcast_one_to_all, sync_global_devices
 
 from gsnhv_jax.models.saved import load_model, save_model
 from gsnhv_jax.progress import Progress
@@ -51,10 +53,13 @@ class StageCache:
         """The arrays that `compute` returns, given a folder to work in. It runs only if they are absent."""
         folder = self.place(stage, key)
         path = folder / "result.safetensors"
-        if not path.exists():
+        if not broadcast_one_to_all(path.exists()):
             folder.mkdir(parents=True, exist_ok=True)
-            save_model(path, "stage", {"key": json.loads(self._text(key))}, compute(folder))
-            shutil.rmtree(folder / "checkpoints", ignore_errors=True)
+            arrays = compute(folder)
+            if jax.process_index() == 0:
+                save_model(path, "stage", {"key": json.loads(self._text(key))}, arrays)
+                shutil.rmtree(folder / "checkpoints", ignore_errors=True)
+            sync_global_devices(folder.name)
         return load_model(path, "stage").variables
 
     def trained(
