@@ -70,7 +70,7 @@ def convolve_joined(coarse: Array, fine: Array, kernel: Array, *, precision: Pre
     # The 2×2 fine pixels around a corner of the coarse grid see only the 2×2 coarse pixels around it.
     corners = filtered(jnp.pad(coarse, [(0, 0), (1, 0), (1, 0), (0, 0)]), _corner_kernel(of_coarse))
     blocks = corners.reshape(*corners.shape[:3], 2, -1).swapaxes(2, 3)
-    return blocks.reshape(len(fine), height + 2, width + 2, -1)[:, 1:-1, 1:-1] + filtered(fine, of_fine)
+    return blocks.reshape(fine.shape[0], height + 2, width + 2, -1)[:, 1:-1, 1:-1] + filtered(fine, of_fine)
 
 
 def _corner_kernel(kernel: Array) -> Array:

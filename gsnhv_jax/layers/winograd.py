@@ -51,7 +51,7 @@ def kernel_gradient(x: Array, cotangent: Array) -> Array:
     def of_taps(rows: Array, change: Array) -> Array:
         padded, pixels = jnp.pad(change, [(0, 0), (0, 0), (1, 1), (0, 0)]), rows.reshape(-1, rows.shape[-1])
         shifted = (padded[:, :, start : start + x.shape[2]] for start in (2, 1, 0))
-        return jnp.stack([pixels.T @ one.reshape(len(pixels), -1) for one in shifted])
+        return jnp.stack([pixels.T @ one.reshape(-1, one.shape[-1]) for one in shifted])
 
     changes = _mixed(_OF_OUTPUTS, [lax.slice_in_dim(cotangent, first, None, 4, axis=1) for first in range(4)])
     return jnp.stack(_mixed(zip(*_OF_TAPS, strict=True), list(map(of_taps, _mixed_rows(x), changes))))

@@ -102,6 +102,19 @@ def test_a_cpus_gradients_keep_to_the_one_layout_that_xla_is_fast_at_everywhere(
     }
 
 
+def test_every_form_exports_with_a_batch_and_a_size_chosen_later():
+    def layers(x):
+        wide = convolve(x, jnp.ones((4, 4, 3, 16)), stride=2)
+        wide = convolve(wide, jnp.ones((1, 1, 16, 40)))
+        coarse = convolve(wide[:, ::2, ::2], jnp.ones((3, 3, 1, 40)), depthwise=True)
+        return convolve_joined(coarse, wide, jnp.ones((3, 3, 80, 40)))
+
+    shape = jax.export.symbolic_shape("batch, 8 * rows, 8 * columns, 3")
+    exported = jax.export.export(jax.jit(layers))(jax.ShapeDtypeStruct(shape, np.float32))
+    x = np.random.default_rng(0).random((2, 8, 16, 3), np.float32)
+    np.testing.assert_allclose(exported.call(x), jax.jit(layers)(x), rtol=1e-4)
+
+
 def test_a_kernel_that_does_not_fit_names_both_shapes():
     with pytest.raises(ValueError, match=r"\(3, 3, 2, 5\).*\(1, 4, 4, 3\)"):
         convolve(jnp.ones((1, 4, 4, 3)), jnp.ones((3, 3, 2, 5)))
