@@ -93,6 +93,7 @@ def compare(image: Path, data: Path, environment: Path, scratch: Path) -> None:
     )
 
     compact = our_timings(scratch, "--data.path", data)
+    compact = our_timings(scratch, "--fade", "null") | compact
     for name in ("step, switchable norm", "step, fixed statistics"):
         row(
             f"Training {name}, against InstanSeg's network",

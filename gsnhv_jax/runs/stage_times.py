@@ -11,6 +11,7 @@ from typing import Any
 from unittest.mock import patch
 
 from gsnhv_jax.jobs.nuclei import segment
+from gsnhv_jax.nuclei.engine import NucleiEngine
 from gsnhv_jax.threads import one_at_a_time
 
 # The functions of the job that make up each stage. One that another calls is counted in its own stage.
@@ -25,7 +26,7 @@ _STAGES = {
 }
 
 
-def stage_times(model: str | Path, path: Path, mpp: float | None) -> dict[str, Any]:
+def stage_times(model: NucleiEngine, path: Path, mpp: float | None) -> dict[str, Any]:
     """Seconds in each stage of `segment` itself, warm, with one tile at a time so that none overlap."""
     seconds: Counter[str] = Counter()
 

@@ -72,6 +72,8 @@ def fit(
         stack.enter_context(closing(stream))
 
         terminated = stack.enter_context(held_back(signal.SIGTERM))
+        if progress and steps:
+            progress("compiling the step", steps.start, config.steps)
         recent, since = [], time.perf_counter()
         for step, batch in zip(steps, stream, strict=True):
             if best["tries_since"] == config.patience:

@@ -42,7 +42,7 @@ class Step:
     """`step(state, parts, phase) -> (state, scalars)`: one update from a batch in one or more parts.
 
     The state is donated. Each part is a call of its own, which bounds memory; a loop inside the program would
-    too, but there XLA's CPU backend runs the convolutions' gradients ten times slower.
+    too, but there XLA's CPU backend runs JAX's own gradients of convolutions ten times slower.
 
     Attributes:
         update: The jitted `update(state, part, phase, earlier=None)` that a batch in one part is a call of.
