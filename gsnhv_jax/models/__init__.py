@@ -17,4 +17,5 @@ __all__ = [
     "MitoQuartet",
     "NucleiMaps",
     "RoiFCN",
+    "bridge",
 ]

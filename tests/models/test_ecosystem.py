@@ -15,6 +15,7 @@ from jax.flatten_util import ravel_pytree
 
 from gsnhv_jax.layers import DenseGhostBlock, FixedNorm, GhostBlock, ResidualGhostBlock, SwitchableNorm
 from gsnhv_jax.models import Architecture, GSNHVNet
+from gsnhv_jax.models.bridge import AsNNX
 
 TINY = Architecture(
     stem_width=4,
@@ -172,6 +173,22 @@ def test_a_block_trains_in_nnx_and_updates_its_statistics():
     losses = [step(model, optimizer) for _ in range(10)]
     assert losses[-1] < 0.7 * losses[0]
     assert nnx.state(model, nnx.BatchStat)["primary"]["norm"]["mean"][...].all()
+
+
+def test_train_and_eval_choose_the_mode_in_nnx():
+    module, variables, batches, outputs = example("residual")
+    expected, updated = jax.jit(partial(module.apply, train=True, mutable=["batch_stats"]))(
+        variables, batches[0]
+    )
+    model, call = nnx.Sequential(AsNNX(module, variables)), nnx.jit(lambda model: model(batches[0]))
+    assert_close(call(model), outputs[0])
+    model.train()
+    assert_close(call(nnx.view(model, use_running_average=True)), outputs[0])
+    assert_close(call(model), expected)
+    assert_close(model.layers[0].variables, variables | updated)
+    model.eval()
+    assert abs(call(model) - outputs[0]).max() > 1e-4
+    assert_close(model.layers[0].variables, variables | updated)
 
 
 def test_the_modules_import_no_library_that_flax_does_not():
