@@ -16,7 +16,7 @@ from gsnhv_jax.geometry.boxes import Box
 # span 4096. Past that, what a CPU saves in halo it loses in cache misses.
 WINDOWS = (256, 384, 512, 576, 640, 768, 896, 1024, 1120)
 SMALL_WINDOW, MODEST_WINDOW = 256, 640
-_PIXELS_A_PROGRAM = 3_000_000  # The network does about so many in the time that another shape takes to load.
+_PIXELS_A_PROGRAM = 6_000_000  # The network does about so many in the time that another shape takes to load.
 _LARGE_COST = 1.07  # Of a pixel in a window that is larger than modest.
 MIN_TILE, MAX_TILE = 32, 4096
 
@@ -123,8 +123,9 @@ def _worth_compiling(counts: Counter[tuple[int, int]]) -> dict[tuple[int, int], 
 
 def cost_of(tiles: Sequence[Tile]) -> float:
     """About how long a network takes over them, in pixels of a modest window."""
+    loading = _PIXELS_A_PROGRAM * len({tile.shape for tile in tiles})
     areas = [prod(tile.shape) for tile in tiles]
-    return sum(area * (_LARGE_COST if area > MODEST_WINDOW**2 else 1) for area in areas)
+    return sum(area * (_LARGE_COST if area > MODEST_WINDOW**2 else 1) for area in areas) + loading
 
 
 def check_tile(tile: int | None) -> None:
