@@ -18,7 +18,7 @@ class AsNNX(nnx.Module):
 
     Args:
         module: Any Linen module that is called as `module(x, train=...)` and draws no random numbers.
-        variables: Its "params", which become `nnx.Param`s, and "batch_stats", which become `nnx.BatchStat`s.
+        variables: Its "params" and "batch_stats", which are held as `nnx.Param` and `nnx.BatchStat`.
 
     Example:
         >>> from gsnhv_jax.layers import SwitchableNorm
