@@ -144,7 +144,8 @@ def python_seconds(case: Case, options: argparse.Namespace) -> float:
             tiles = TiledSegmentation(
                 find.network, slide, AnalysedArea(slide, roi), tile=None, tta=False
             ).tiles
-        for shape in {(TILE, TILE), *(tile.shape for tile in tiles)}:
+        # The first two are those of a second look at a long nucleus on a seam.
+        for shape in {(256, 256), (512, 512), *(tile.shape for tile in tiles)}:
             find.network.levels(np.zeros((*shape, 3), np.uint8), MPP)
         find(mosaic(options.tissue, TILE), MPP)
     start = time.perf_counter()
