@@ -103,7 +103,9 @@ def test_tiny_thin_and_empty_inputs_get_every_file(tmp_path, height, width, empt
     assert str(count) in Page(tmp_path / "report.html").texts
 
 
-def test_the_report_is_self_contained_and_names_stay_text(tmp_path):
+@pytest.mark.parametrize("field_um", [50, 100])
+def test_the_report_is_self_contained_and_names_stay_text(tmp_path, monkeypatch, field_um):
+    monkeypatch.setattr("gsnhv_jax.reports.nuclei.FIELD_UM", field_um)  # The image is 75 µm wide.
     name, region = "<script>alert(1)</script> é.svs", "</span><b>core"
     nuclei, _ = squares(
         200,
@@ -119,10 +121,9 @@ def test_the_report_is_self_contained_and_names_stay_text(tmp_path):
     assert not any({"onclick", "href"} & set(attributes) for _, attributes in page.elements)
     sources = [attributes["src"] for _, attributes in page.elements if "src" in attributes]
     contents = [base64.b64decode(source.removeprefix("data:image/jpeg;base64,")) for source in sources]
-    # Two overviews, a field, and the density of all nuclei and of the two classes that occur.
-    assert [Image.open(io.BytesIO(jpeg)).size for jpeg in contents] == [(300, 200)] * 2 + [(200, 200)] + [
-        (300, 200)
-    ] * 3
+    # Two overviews and, unless they are one field, a field and the density of all and of two classes.
+    more = [(200, 200), *[(300, 200)] * 3] if field_um < 75 else []
+    assert [Image.open(io.BytesIO(jpeg)).size for jpeg in contents] == [(300, 200)] * 2 + more
     bars = [text for text in page.texts if text.startswith("6 to 7: ")]
     assert bars == ["6 to 7: 75"] * 2
 
