@@ -101,8 +101,10 @@ def network_throughput(
         }
         on_timing(name, timings[name])
 
+    # Placed as a call places them, or that call would compile the program a second time.
+    placed = jax.device_put(variables, jax.local_devices()[0])
+    network = NucleiNetwork(task.description, placed, dtype=recipe.dtype)
     # Switchable norm runs at its training size, so a paper's model is timed on a patch, as the paper runs it.
-    network = NucleiNetwork(task.description, variables, dtype=recipe.dtype)
     side = network.patch or window
     rgb = np.random.default_rng(0).integers(0, 256, (side, side, 3), np.uint8)
     progress("compiling inference", 0, 1)
