@@ -139,7 +139,10 @@ def test_teaching(tab, serve, results):
     wait_for_colour(page, 236, 240, colours[0])
     wait_for_colour(page, 236, 208, colours[1])
 
-    page.locator("#doubt").get_by_role("button", name=names[0]).click()
+    page.locator("#doubt").get_by_role("button", name=names[0]).hover()
+    page.mouse.down()  # The view is studied again while the button is held.
+    page.evaluate("async () => (await import('./teach.js')).moved()")
+    page.mouse.up()
     click(page, 240, 208)
     expect(page.locator("#taught-classes small")).to_have_text(["2", "2"])
     page.keyboard.press("z")

@@ -6,13 +6,13 @@ import { L, detail, map, nucleiDrawn, showNuclei, umPerPixel, zoomsIn } from "./
 const ENOUGH = 15;
 const marks = L.layerGroup();
 const ring = L.layerGroup();
-let state, brush, done, skipped, doubtful, asking;
+let state, brush, done, skipped, doubtful, asking, onScreen;
 let [active, shown, studying, studyAgain, reading, studied] = [false, true, false, false, false, 0];
 
 export const version = () => state?.version;
 
 export function open() {
-  [state, done, skipped, doubtful] = [null, [], new Set(), []];
+  [state, done, skipped, doubtful, onScreen] = [null, [], new Set(), [], null];
 }
 
 export async function enter() {
@@ -125,10 +125,15 @@ function offer() {
   const pass = () => (skipped.add(String(place)), offer());
   const answer = (name) => (pass(), inTurn(() => give(x, y, name)));
   $("skip").onclick = pass;
-  $("doubt-crop").replaceChildren(crop(x, y, 284));
-  $("doubt-classes").replaceChildren(
-    ...state.classes.map(({ name, colour }) => element("button", { onclick: () => answer(name) }, swatch(colour), name)),
-  );
+  // A button that is replaced between press and release gets no click.
+  const question = JSON.stringify([place, state.classes.map(({ name, colour }) => [name, colour])]);
+  if (question !== onScreen) {
+    onScreen = question;
+    $("doubt-crop").replaceChildren(crop(x, y, 284));
+    $("doubt-classes").replaceChildren(
+      ...state.classes.map(({ name, colour }) => element("button", { onclick: () => answer(name) }, swatch(colour), name)),
+    );
+  }
   const radius = Math.max(8.4 / umPerPixel(), 10);
   for (const style of [{ color: "#1d2530", weight: 5 }, { color: "white", weight: 2.5 }])
     ring.addLayer(L.circleMarker([y, x], { radius, fill: false, interactive: false, ...style }));
