@@ -1,6 +1,7 @@
 """One job over many slides, here or on a Dask cluster. A slide that fails does not stop the others."""
 
 import errno
+import multiprocessing
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -66,7 +67,8 @@ def run_cohort(
 
 def _small_images(job: Job, sources: Sequence[Source], portable: Job | None) -> Iterator[Outcome]:
     workers = min(core_count(), _MOST_WORKERS, len(sources) // _IMAGES_A_WORKER)
-    if portable is None or workers < 2:
+    # A worker of the caller's own pool may start no process.
+    if portable is None or workers < 2 or multiprocessing.current_process().daemon:
         return side_by_side(job, sources)
     from gsnhv_jax.jobs.workers import run_in_workers
 

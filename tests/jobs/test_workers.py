@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -28,6 +29,17 @@ def test_workers_give_what_one_process_gives_and_name_a_broken_file(tmp_path, mo
     assert [one.summary["count"] for one in told[:3]] == pytest.approx([one["count"] for one in alone], abs=1)
     assert "broken.png" in told[3].error
     assert len((tmp_path / "shared/cohort.csv").read_text().splitlines()) == 4
+
+
+def test_a_worker_of_the_callers_own_pool_does_the_images_itself(monkeypatch):
+    monkeypatch.setattr(cohort, "core_count", lambda: 2)
+    monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)
+
+    def job(source, progress):
+        return Outcome(source, {"process": os.getpid()})
+
+    sources = [Source(Path("a"), (), "a")] * 128
+    assert {one.summary["process"] for one in cohort._small_images(job, sources, job)} == {os.getpid()}
 
 
 def test_if_a_worker_is_killed_this_process_does_the_rest():
