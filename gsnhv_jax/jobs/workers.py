@@ -1,6 +1,7 @@
 """Many small images in a process for each core. Most of their time is Python's, which threads can't share."""
 
 import gc
+import logging
 import os
 import signal
 import threading
@@ -27,7 +28,7 @@ def run_in_workers(job: Job, sources: Sequence[Source], workers: int) -> Iterato
     pool = ProcessPoolExecutor(
         workers,
         initializer=_start,
-        initargs=(job, cores, os.getpid()),
+        initargs=(job, cores, os.getpid(), logging.getLogger("tifffile").level),
         env=dict.fromkeys(("PJRT_NPROC", "OPENCV_FOR_THREADS_NUM", "OPENBLAS_NUM_THREADS"), str(cores)),
     )
     done = 0
@@ -44,8 +45,9 @@ def run_in_workers(job: Job, sources: Sequence[Source], workers: int) -> Iterato
         pool.shutdown(kill_workers=done < len(sources))  # What a kill cuts short is resumed.
 
 
-def _start(job: Job, cores: int, parent: int) -> None:
+def _start(job: Job, cores: int, parent: int, tiff_log_level: int) -> None:
     global _job
+    logging.getLogger("tifffile").setLevel(tiff_log_level)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to report.
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
     limit_cores(cores)
