@@ -141,11 +141,13 @@ class Runner:
 
     def _run_next(self, kind: Hashable, size: int, run: Callable[[list[_Row]], Any]) -> None:
         with self._lock:
-            waiting = self._waiting[kind]
-            taken = [waiting.popleft() for _ in range(min(size, len(waiting)))]
+            waiting, batch = self._waiting[kind], list[_Row]()
+            # Cancelled rows take no room: Ctrl-C can leave some for which no call was submitted.
+            while waiting and len(batch) < size:
+                if (row := waiting.popleft()).outputs.set_running_or_notify_cancel():
+                    batch.append(row)
             if not waiting:
                 del self._waiting[kind]
-        batch = [row for row in taken if row.outputs.set_running_or_notify_cancel()]
         try:
             leaves, tree = jax.tree.flatten(run(batch) if batch else None)
             parts = [

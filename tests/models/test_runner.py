@@ -66,6 +66,20 @@ def test_threads_share_larger_batches_on_an_accelerator_alone(monkeypatch, accel
     assert (sizes.tolist(), len(set(sums))) == (([16] * 3, 1) if accelerator else ([1] * 3, 3))
 
 
+def test_rows_left_by_ctrl_c_do_not_take_the_place_of_later_ones(monkeypatch):
+    runner, module, streams = Runner(), Product(), runners._streams()
+
+    def interrupted():
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(runners, "on_accelerator", lambda: True)
+    monkeypatch.setattr(runners, "_streams", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        runner(module, VARIABLES, ROWS, size=1)
+    monkeypatch.setattr(runners, "_streams", lambda: streams)
+    np.testing.assert_allclose(runner(module, VARIABLES, ROWS[:1], size=1)[0], ROWS[:1] @ KERNEL, atol=1e-5)
+
+
 def test_an_error_reaches_the_caller_and_the_runner_goes_on():
     runner = Runner()
     with pytest.raises(TypeError, match="dot_general"):
