@@ -85,6 +85,7 @@ def train_nuclei(
     """
     out = Path(out)
     reuse_freed_memory()
+    recipe = _as_begun(recipe, out)
     start = _starting_model(recipe.init, out, module) if recipe.init else None
     known = start.description.class_names if start else ()
     data = Mixture(recipe.data, recipe.seed, known_classes=known, progress=progress)
@@ -142,6 +143,13 @@ def train_nuclei(
         held_out, labels = data.held_out_in_own_terms(main)
         tell(report_model(Segmenter(network), held_out, labels, out, start=before, progress=progress))
         return network
+
+
+def _as_begun(recipe: NucleiRecipe, out: Path) -> NucleiRecipe:
+    """A run of a release that did not weigh by nucleus goes on with the loss that it began with."""
+    if isinstance(loss := stored_setting(out, "loss"), dict) and "by_nucleus" not in loss:
+        return replace(recipe, loss=replace(recipe.loss, by_nucleus=False))
+    return recipe
 
 
 def _starting_model(init: str, out: Path, module: nn.Module | None) -> NucleiNetwork:

@@ -15,7 +15,7 @@ from gsnhv_jax.cli.settings import parse_settings, settings_parser
 from gsnhv_jax.data.synthetic import generate_tissue
 from gsnhv_jax.models.saved import load_model
 from gsnhv_jax.nuclei.recipe import NucleiRecipe
-from gsnhv_jax.runs.train_nuclei import _starting_model, train_nuclei
+from gsnhv_jax.runs.train_nuclei import _as_begun, _starting_model, train_nuclei
 from gsnhv_jax.training.log import read_log
 
 ROOT = Path(__file__).parents[2]
@@ -25,6 +25,11 @@ NAMES = np.array(["not malignant", "lymphocyte", "tumour"])
 
 def recipe_of(*argv):
     return parse_settings(NucleiRecipe, settings_parser(NucleiRecipe, "train", ""), list(map(str, argv)))[1]
+
+
+def test_a_run_of_the_first_release_keeps_its_loss(tmp_path):
+    assert _as_begun(NucleiRecipe(), tmp_path).loss.by_nucleus
+    assert not _as_begun(NucleiRecipe(), TINY_MODEL).loss.by_nucleus
 
 
 def write_sets(root):
