@@ -7,3 +7,4 @@ validate_every: 2000
 fade: [0.075, 0.225]
 optimizer: {warmup: 0.0125}
 data: {classes: none}
+loss: {by_nucleus: false}
