@@ -102,7 +102,7 @@ class Thresholds(NamedTuple):
 
 
 class TileLevels(NamedTuple):
-    """All that the host needs of a tile, in under two bytes a pixel.
+    """All that the host needs of a tile, in about two bytes a pixel.
 
     Attributes:
         levels: (H, W) uint8. 0 is background; 1 to 4 are nucleus, and flooded from 4 down; 5 is a marker,
