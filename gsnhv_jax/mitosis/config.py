@@ -134,6 +134,8 @@ class MitosisConfig:
         comparison_folds: Groups of cases on which the paper's comparisons are run; 0 for no comparisons.
         match_um: A detection counts within this distance of a mitosis.
         init: A detector to go on from: default, a run's folder or a model file. What it held out stays so.
+        partner: A detector whose ResNet is kept as it is, and votes beside the one that is trained. By
+            default, the partner of `init`, if that has one.
     """
 
     job: Literal["mitosis"] = "mitosis"
@@ -149,6 +151,7 @@ class MitosisConfig:
     comparison_folds: int = 0
     match_um: float = 8.0
     init: str | None = None
+    partner: str | None = None
 
     def __post_init__(self) -> None:
         if any(folds == 1 or folds < 0 for folds in (self.folds, self.comparison_folds)):

@@ -140,7 +140,8 @@ def _held_out(
         return hold_out(frames, config.data, held_before=held - learnt, learnt_before=learnt)
     if learnt:
         raise InputError(
-            f"{config.init}: learnt from case {min(learnt)}, which no fold can score; use `folds=0`"
+            f"{config.init or config.partner}: learnt from case {min(learnt)}, which no fold can score; "
+            "use `folds=0`"
         )
     return frozenset()
 
@@ -151,7 +152,11 @@ def _settings(config: MitosisConfig, frames: Sequence[MitosisFrame], start: Star
     del settings["data"]["path"], settings["data"]["root"], settings["comparison_folds"]
     for entry in settings["data"]["sets"]:
         del entry["path"]
-    return settings | {"init": start.fingerprint, "training_frames": _digest(frames)}
+    return settings | {
+        "init": start.fingerprint,
+        "partner": start.partner_fingerprint,
+        "training_frames": _digest(frames),
+    }
 
 
 def _stored_settings(out: Path) -> dict[str, Any]:
@@ -183,7 +188,8 @@ def _save(classifier: Classifier, calibration: Calibration, marks: dict[str, set
     config, learnt, start = proposals.config, proposals.learnt, proposals.start
     roi = proposals.network(learnt)
     left_out = [frozenset(), *(proposals.split(config.folds) if config.classifier.ensemble else [])]
-    members = {str(index): classifier.member(learnt - held) for index, held in enumerate(left_out)}
+    trained = [classifier.member(learnt - held) for held in left_out]
+    members = {str(index): member for index, member in enumerate([*trained, *start.partners])}
     description = MitosisDescription(
         mpp=config.mpp,
         preprocess=config.preprocess,
@@ -198,6 +204,7 @@ def _save(classifier: Classifier, calibration: Calibration, marks: dict[str, set
             "cases": len(learnt),
             "frames": sum(frame.listed.case in learnt for frame in proposals.frames),
             "init": start.fingerprint,
+            "partner": start.partner_fingerprint,
             "learnt": sorted({*start.learnt, *(min(marks[case]) for case in learnt)}),
             "held_out": sorted({*start.held_out, *(min(marks[case]) for case in proposals.held)}),
         },

@@ -23,6 +23,7 @@ from gsnhv_jax.mitosis.preprocess import PreprocessConfig
 from gsnhv_jax.mitosis.training import cache
 from gsnhv_jax.mitosis.training.classifier import Classifier
 from gsnhv_jax.mitosis.training.proposals import Proposals
+from gsnhv_jax.mitosis.training.start import load_start
 from gsnhv_jax.mitosis.training.validation import comparisons
 from gsnhv_jax.runs.train_mitosis import train_mitosis
 from gsnhv_jax.training.config import LoopConfig, OptimizerConfig
@@ -149,6 +150,13 @@ def test_the_bundled_recipe_learns_resumes_is_scored_and_trains_on(
     again = train_mitosis(further, tmp_path / "next", test=False)
     assert trained_on == 2 * rounds
     assert again["validation"]["cases"] == validation["cases"]
+
+    # A partner votes with 0.3 of its log-odds, and stays with a model that is trained on.
+    train_mitosis(replace(further, partner=further.init), tmp_path / "pair", test=False)
+    own, partner = (member["params"] for member in MitosisDetector.load(tmp_path / "pair").members)
+    np.testing.assert_allclose(partner["logits"]["kernel"], 0.3 * own["logits"]["kernel"], rtol=1e-6)
+    (kept,) = load_start(replace(further, init=str(tmp_path / "pair"))).partners
+    np.testing.assert_array_equal(kept["params"]["logits"]["kernel"], partner["logits"]["kernel"])
     with pytest.raises(InputError, match=r"roi.widths \[8, 8, 8\]"):
         train_mitosis(replace(further, roi=RoiConfig()), tmp_path / "other")
 

@@ -89,7 +89,7 @@ class Classifier:
 
     def held_out_odds(self, held: Cases) -> tuple[np.ndarray, np.ndarray]:
         """The rows of the candidates in `held`, and their log-odds from the other cases' classifier."""
-        members = [self.member(self.proposals.cases - held)]
+        members = [self.member(self.proposals.cases - held), *self.proposals.start.partners]
         rows = self.proposals.candidates.rows(self.proposals.frames, held)
         if not len(rows):
             return rows, np.empty(0)
