@@ -133,6 +133,7 @@ class MitosisConfig:
             and ensembles need that, and take 0 for 5.
         comparison_folds: Groups of cases on which the paper's comparisons are run; 0 for no comparisons.
         match_um: A detection counts within this distance of a mitosis.
+        recall_weight: The threshold is that of the best Fβ with this β. Above 1, it is lower.
         init: A detector to go on from: default, a run's folder or a model file. What it held out stays so.
         partner: A detector whose ResNet is kept as it is, and votes beside the one that is trained. By
             default, the partner of `init`, if that has one.
@@ -150,6 +151,7 @@ class MitosisConfig:
     folds: int = 0
     comparison_folds: int = 0
     match_um: float = 8.0
+    recall_weight: float = 1.0
     init: str | None = None
     partner: str | None = None
 
@@ -174,7 +176,7 @@ class MitosisConfig:
             raise InputError(
                 "cross-validation holds out every case in turn; for roles and named cases, use `folds=0`"
             )
-        if min(self.mpp, self.candidates_per_mm2, self.match_um) <= 0:
-            raise InputError("mpp, candidates_per_mm2 and match_um must be above 0")
+        if min(self.mpp, self.candidates_per_mm2, self.match_um, self.recall_weight) <= 0:
+            raise InputError("mpp, candidates_per_mm2, match_um and recall_weight must be above 0")
         if self.comparison_folds and self.classifier.sees_pixels:
             raise InputError("the comparisons are between classifiers of features; set comparison_folds to 0")

@@ -39,9 +39,9 @@ def count_matches(true: np.ndarray, detected: np.ndarray, radius: float = MATCH_
 
 
 def best_threshold(
-    frames: Sequence[ScoredFrame], radius: float = MATCH_RADIUS_UM, worth: float = 1.0
+    frames: Sequence[ScoredFrame], radius: float = MATCH_RADIUS_UM, worth: float = 1.0, beta: float = 1.0
 ) -> float:
-    """The probability threshold, in hundredths, of highest pooled F1, if each mitosis counts `worth` times.
+    """The probability threshold, in hundredths, of highest pooled Fβ, if each mitosis counts `worth` times.
 
     The curve is averaged over ±0.05 first, since with a few hundred mitoses its raw maximum is mostly luck.
     """
@@ -52,7 +52,9 @@ def best_threshold(
         kept = (frame.probabilities >= thresholds[:, None]).sum(axis=1)
         for count in np.unique(kept):
             counts[kept == count] += count_matches(frame.mitoses, frame.candidates[order[:count]], radius)
-    smoothed = np.convolve(np.pad(_f1(counts * [worth, 1, worth]), 5, mode="edge"), np.ones(11), mode="valid")
+    # Fβ is the F1 of counts weighted so.
+    weighted = counts * [worth * (1 + beta**2) / 2, 1, worth * beta**2]
+    smoothed = np.convolve(np.pad(_f1(weighted), 5, mode="edge"), np.ones(11), mode="valid")
     best = thresholds[np.isclose(smoothed, smoothed.max())]
     return float(best[len(best) // 2])
 

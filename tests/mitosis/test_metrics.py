@@ -80,3 +80,9 @@ def test_scores_pool_frames_and_count_mitoses_that_were_never_candidates():
     assert scores["candidate_recall"] == pytest.approx(2 / 3)
     assert scores["patches"]["sensitivity"] == 0.5
     assert scores["cases"]["b"]["f1"] is None
+
+
+def test_a_weight_on_recall_lowers_the_threshold():
+    """The second costs three false marks: F1 falls from 2/3 to 4/7, and F2 rises from 5/9 to 10/13."""
+    frame = ScoredFrame("a", on_a_line(0, 100), on_a_line(0, 100, 200, 300, 400), np.array([0.9, *[0.4] * 4]))
+    assert best_threshold([frame], beta=2) < 0.4 < best_threshold([frame])

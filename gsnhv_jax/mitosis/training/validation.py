@@ -42,7 +42,8 @@ class HeldOutEvidence:
         rows = self._spots.rows(self._frames, cases)
         worth = mitosis_worth([frame for frame in self._frames if frame.listed.case in cases])
         weights = fit_weights(self._evidence[rows], self._spots.label[rows], worth)
-        return Calibration(weights, best_threshold(self.scored(cases, weights), self._config.match_um, worth))
+        scored, config = self.scored(cases, weights), self._config
+        return Calibration(weights, best_threshold(scored, config.match_um, worth, config.recall_weight))
 
     def cross_validate(self) -> dict:
         """The pooled scores of the groups, each with a calibration and a threshold fitted to the others."""
