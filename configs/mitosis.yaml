@@ -1,6 +1,8 @@
-# The bundled mitosis detector, on frames, crops and tissue without labels. START is a run of configs/mitosis_start.yaml.
-#   gsnhv train --config configs/mitosis.yaml --data.root DATA --init START --out RUN
-# With `--init default` it goes on from the bundled weights. Its data, cost and scores are in gsnhv_jax/weights/mitosis.md.
+# The bundled mitosis detector, on frames, crops and tissue without labels. It builds on two runs:
+#   gsnhv train --config configs/mitosis_start.yaml --data.root DATA --out START
+#   gsnhv train --config configs/quadra_sense_fast.yaml --data.path DATA/mitos14 --out PARTNER
+#   gsnhv train --config configs/mitosis.yaml --data.root DATA --init START --partner PARTNER --out RUN
+# With `--init default` alone it goes on from the bundled weights. See gsnhv_jax/weights/mitosis.md for cost and scores.
 job: mitosis
 data:
   sets:
@@ -17,3 +19,4 @@ roi:
 classifier:
   rounds: 3
   loop: {steps: 3700, validate_every: 2000, optimizer: {learning_rate: 0.0025}}
+recall_weight: 2
