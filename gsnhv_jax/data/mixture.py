@@ -154,7 +154,7 @@ class MixedSet:
     dataset: Dataset
     train: list[Sample]
     validation: list[Sample]
-    labels: tuple[int, ...]
+    labels: tuple[int, ...] = ()
 
 
 class Mixture:
