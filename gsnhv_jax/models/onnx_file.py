@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import os
 from importlib import import_module
 from pathlib import Path
@@ -11,6 +12,7 @@ from gsnhv_jax.errors import InputError
 from gsnhv_jax.threads import core_count
 
 INPUT_NAME = "rgb"
+MOST_CALLS = 6  # At once. Each takes some 300 MB, and the runtime spreads it over further cores.
 _FORMAT_VERSION = 1
 _UNSIGNED = b"0" * 64  # In the checksum's place while it is computed.
 
@@ -41,8 +43,9 @@ def open_session(path: Path) -> tuple[Any, dict[str, Any], str]:
     runtime, content = onnx_library("onnxruntime"), path.read_bytes()
     runtime.disable_telemetry_events()  # Some builds for Windows ignore the variable.
     options = runtime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = core_count(), 4
-    # A lone tile then gets every core, while idle workers leave theirs to other tiles and the watershed.
+    # A tile for each core is faster than all cores on each tile.
+    options.intra_op_num_threads, options.log_severity_level = math.ceil(core_count() / MOST_CALLS), 4
+    # Idle workers leave their cores to other tiles and the watershed.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     try:
         session = runtime.InferenceSession(content, options, providers=["CPUExecutionProvider"])

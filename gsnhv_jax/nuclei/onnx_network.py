@@ -6,12 +6,10 @@ import numpy as np
 
 from gsnhv_jax.errors import InputError
 from gsnhv_jax.models import NucleiMaps
-from gsnhv_jax.models.onnx_file import INPUT_NAME, open_session
+from gsnhv_jax.models.onnx_file import INPUT_NAME, MOST_CALLS, open_session
 from gsnhv_jax.nuclei.description import NucleiDescription
 from gsnhv_jax.nuclei.engine import NucleiEngine
 from gsnhv_jax.runtime import reuse_freed_memory
-
-_MOST_TILES_AT_ONCE = 6  # Each takes some 300 MB, and the runtime spreads it over further cores.
 
 
 class OnnxNetwork(NucleiEngine):
@@ -39,4 +37,4 @@ class OnnxNetwork(NucleiEngine):
 
     @property
     def threads(self) -> int:
-        return min(super().threads, _MOST_TILES_AT_ONCE)
+        return min(super().threads, MOST_CALLS)

@@ -103,8 +103,9 @@ def _swapped(samples: Sequence[np.ndarray]) -> str | None:
     doubt = 2 * np.linalg.norm(weights)  # As 2 / √N, for N spots of equal weight.
     evidence = trend - 4 * hue - 8 * gain - doubt
     red, green, _ = weights @ spots / (weights @ spots).sum()
-    # Blood cells, and nuclei that took only eosin, let red light pass. Melanin absorbs all colours.
-    if evidence > 0.6 and red > 0.15 and green > 0.39:
+    red_around = weights @ around[:, 0] / (weights @ _total(around))
+    # Blood, and nuclei that took only eosin, let red light pass. Melanin absorbs all colours.
+    if evidence > 0.65 and red > 0.15 and red_around > 0.14 and green > 0.39:
         return "its nuclei are red on blue, as when red and blue are swapped (OpenCV reads BGR, not RGB)"
     return None
 

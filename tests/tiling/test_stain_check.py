@@ -92,3 +92,12 @@ def test_real_he_with_round_spots_that_are_not_blue_passes(real_data, files, cop
     images = [read_image(path) for path in paths]
     for rgb in (*images, np.tile(np.hstack(images), (copies, copies, 1))):
         assert AnalysedArea(ArraySlide(rgb, 0.25)).area_mm2 > 0
+
+
+def test_no_tile_of_real_he_is_refused_though_some_hold_only_blood(real_data):
+    assert (paths := sorted(real_data.glob("consep/Train/Images/*")))
+    for path in paths:
+        rgb = read_image(path)
+        for top, left in np.ndindex(4, 4):
+            tile = rgb[248 * top :, 248 * left :][:256, :256]
+            AnalysedArea(ArraySlide(tile, 0.25))  # It raises on what it refuses.
