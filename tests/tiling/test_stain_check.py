@@ -95,7 +95,8 @@ def test_real_he_with_round_spots_that_are_not_blue_passes(real_data, files, cop
 
 
 def test_no_tile_of_real_he_is_refused_though_some_hold_only_blood(real_data):
-    assert (paths := sorted(real_data.glob("consep/Train/Images/*")))
+    paths = sorted(real_data.glob("consep/Train/Images/*"))
+    assert paths
     for path in paths:
         rgb = read_image(path)
         for top, left in np.ndindex(4, 4):
