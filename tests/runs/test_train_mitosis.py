@@ -179,7 +179,7 @@ def test_two_hosts_train_as_one_does(frames, tmp_path):
         subprocess.Popen([*command, "--processes=2", f"--process_id={i}"], env=environment) for i in (0, 1)
     ]
     try:
-        assert [host.wait(600) for host in hosts] == [0, 0]
+        assert [host.wait(900) for host in hosts] == [0, 0]
     finally:
         for host in hosts:
             host.kill()

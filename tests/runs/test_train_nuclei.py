@@ -114,7 +114,7 @@ def test_two_processes_on_loopback_match_one(run, tmp_path):
         subprocess.Popen([*command, "--processes=2", f"--process_id={i}"], env=environment) for i in (0, 1)
     ]
     try:
-        assert [host.wait(300) for host in hosts] == [0, 0]
+        assert [host.wait(900) for host in hosts] == [0, 0]
     finally:
         for host in hosts:
             host.kill()

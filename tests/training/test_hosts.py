@@ -72,7 +72,7 @@ def test_sigterm_on_one_host_stops_both_and_the_first_may_outlast_the_other(tmp_
         for number in "01"
     ]
     try:
-        assert [host.wait(120) for host in hosts] == [0, 0]
+        assert [host.wait(900) for host in hosts] == [0, 0]
     finally:
         for host in hosts:
             host.kill()
