@@ -47,6 +47,10 @@ def _for_platform(x: Array, kernel: Array, stride: int, depthwise: bool, precisi
     elif kernel.shape[0] == 1 and stride == 1:
         on_cpu = cpu_convolution.pointwise
     plain = partial(_lax_convolution, stride=stride, precision=precision)
+    if jax.process_count() > 1:
+        # XLA keeps a branch that sums over devices, and on CPUs two hosts may then reach the sums in
+        # different orders, which aborts them.
+        return (on_cpu if jax.default_backend() == "cpu" else plain)(x, kernel)
     return lax.platform_dependent(x, kernel, cpu=on_cpu, default=plain)
 
 
