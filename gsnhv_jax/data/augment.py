@@ -6,9 +6,18 @@ import cv2
 import numpy as np
 
 from gsnhv_jax.errors import InputError
-from gsnhv_jax.slides.stains import STAIN_VECTORS, UNMIXING, from_optical_density, optical_density
+from gsnhv_jax.slides.stains import (
+    DENSITY_OF_LEVEL,
+    STAIN_VECTORS,
+    UNMIXING,
+    from_optical_density,
+    optical_density,
+)
 
 _RELIT = 0.4  # The share of patches that are lit brighter, so that their lightest part is nearer to white.
+_OVERSTAINED = 0.15  # And that are first stained as deeply as a thick section.
+_DEEP_DENSITY = (1.5, 2.6)  # Of the darkest nuclei there, which are nearly black.
+_DARKEST = 1.6  # A patch's mean density. Past it, too little shows to learn from.
 
 
 @dataclass(frozen=True)
@@ -70,6 +79,29 @@ def warp(
     )
 
 
+def palette(rgb: np.ndarray) -> np.ndarray:
+    """(2, 3): the optical density of the lightest fiftieth of (H, W, 3) uint8 pixels, and of the darkest."""
+    density = optical_density(np.ascontiguousarray(rgb[::4, ::4])).reshape(-1, 3)
+    ends = np.array_split(density[np.argsort(density.sum(axis=1))], min(50, len(density)))
+    return np.stack([ends[0].mean(axis=0), ends[-1].mean(axis=0)])
+
+
+def in_palette(rgb: np.ndarray, own: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Part of an image whose `palette` is `own`, with the glass and the nuclei of another's."""
+    own_range, other_range = (np.maximum(darkest - lightest, 0.1) for lightest, darkest in (own, other))
+    density = (DENSITY_OF_LEVEL[None, :, None] - own[0]) * (other_range / own_range).clip(0.5, 2) + other[0]
+    return cv2.LUT(rgb, from_optical_density(density))
+
+
+def overstain(rgb: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """(H, W, 3) uint8 with more hematoxylin, and a little more eosin, unless it is that dark already."""
+    density = optical_density(rgb)
+    darkest = cv2.blur(density, (5, 5)).sum(axis=2).max() / 3
+    factor = np.clip(rng.uniform(*_DEEP_DENSITY) / max(darkest, 0.1), 1, 3)
+    amounts = np.diag([factor, factor ** rng.uniform(0, 0.7), 1])
+    return from_optical_density(cv2.transform(density, (UNMIXING @ amounts @ STAIN_VECTORS).T).clip(0))
+
+
 def restain(rgb: np.ndarray, rng: np.random.Generator, strength: float) -> np.ndarray:
     """Change the light, each stain's amount and colour, the contrast and saturation of (H, W, 3) uint8."""
     amounts = np.diag(_vary(rng, 0.7 * strength, 3))
@@ -77,6 +109,9 @@ def restain(rgb: np.ndarray, rng: np.random.Generator, strength: float) -> np.nd
     saturation = _vary(rng, 0.5 * strength)
     toward_grey = saturation * np.eye(3) + (1 - saturation) / 3
     density = optical_density(rgb)
+    darkest = max(_DARKEST, density.mean())
+    if rng.random() < _OVERSTAINED * strength:
+        density = optical_density(overstain(rgb, rng))
     if rng.random() < _RELIT * strength:
         # A camera's glass is grey or tinted. A network would otherwise know each set by that.
         lightest = cv2.resize(density, (16, 16), interpolation=cv2.INTER_AREA).min(axis=(0, 1))
@@ -87,7 +122,7 @@ def restain(rgb: np.ndarray, rng: np.random.Generator, strength: float) -> np.nd
     density = np.maximum(density / typical, 1e-4) ** np.float32(
         _vary(rng, 0.45 * strength) * (1 + 0.05 * strength)
     )
-    gain = np.float32(typical * _vary(rng, strength))
+    gain = np.float32(min(typical * _vary(rng, strength), darkest / density.mean()))
     return from_optical_density(gain * density + rng.normal(0, 0.03 * strength, 3).astype(np.float32))
 
 

@@ -8,7 +8,16 @@ import cv2
 import numpy as np
 
 from gsnhv_jax.classes import UNKNOWN_TYPE
-from gsnhv_jax.data.augment import AugmentConfig, degrade, random_blank, random_linear_map, restain, warp
+from gsnhv_jax.data.augment import (
+    AugmentConfig,
+    degrade,
+    in_palette,
+    palette,
+    random_blank,
+    random_linear_map,
+    restain,
+    warp,
+)
 from gsnhv_jax.data.samples import Sample
 from gsnhv_jax.threads import ordered_map
 
@@ -17,6 +26,9 @@ MARGIN = 32
 
 _CACHE_BYTES = 4 << 30
 _ON_A_NUCLEUS = 0.6  # The share of patches placed by a nucleus; the rest fall anywhere.
+# The share that take another image's colours. A network would otherwise know each set by them, and what one
+# set teaches would not carry over to the others' scanners.
+_BORROWED_COLOURS = 0.45
 _NOT_ANNOTATED = -1
 
 
@@ -77,10 +89,12 @@ class PatchSampler:
 
         areas, types, self.fingerprint = [], [], 0
         self._kept: dict[int, _Source] = {}
+        self._palettes: list[np.ndarray] = []
         room = _CACHE_BYTES
         for index, source in enumerate(ordered_map(self._load, range(len(self._samples)))):
             areas.append(len(source.places) / source.scale**2)
             types.append(source.types[1:])
+            self._palettes.append(palette(source.rgb))
             for array in source.checked:
                 self.fingerprint = zlib.crc32(array.tobytes(), self.fingerprint)
             if (room := room - source.rgb.nbytes - source.labels.nbytes) >= 0:
@@ -136,7 +150,8 @@ class PatchSampler:
         else:
             centre = rng.choice(source.places) + rng.uniform(0, 8, 2)
         size = np.array(source.labels.shape[::-1])
-        inset = np.minimum(0.8 * reach, size / 2)
+        # Some patches must cross an image's edge, but white corners would mark the sets of small images.
+        inset = np.minimum(rng.uniform(0.7, 1.7) * reach, size / 2)
         centre = np.clip(centre, inset, size - inset)
 
         linear = random_linear_map(rng, config) * source.scale
@@ -145,7 +160,7 @@ class PatchSampler:
             np.int32
         )
         inner = labels[MARGIN:-MARGIN, MARGIN:-MARGIN]
-        views = [restain(rgb, rng, config.stain) for _ in range(1 + self._twice)]
+        views = [self._recoloured(rgb, index, rng) for _ in range(1 + self._twice)]
         if rng.random() < config.blank:
             region, colour = random_blank(rng, side)
             inner[region] = 0
@@ -153,3 +168,12 @@ class PatchSampler:
                 view[region] = colour
         rgb, *others = (degrade(view, rng, config.degrade) for view in views)
         return Patch(rgb, np.maximum(labels, 0), source.types, inner >= 0, source.unsplit, *others)
+
+    def _recoloured(self, rgb: np.ndarray, index: int, rng: np.random.Generator) -> np.ndarray:
+        strength = self._config.stain
+        if rng.random() < _BORROWED_COLOURS * strength:
+            # The brighter of two, as most slides come from scanners, which light them better than cameras.
+            drawn = rng.choice(len(self._palettes), 2, p=self._by_area)
+            other = min((self._palettes[lender] for lender in drawn), key=lambda ends: ends[0].sum())
+            rgb, strength = in_palette(rgb, self._palettes[index], other), strength / 2
+        return restain(rgb, rng, strength)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from gsnhv_jax.data.augment import AugmentConfig, restain
+from gsnhv_jax.data.augment import AugmentConfig, in_palette, overstain, palette, restain
 from gsnhv_jax.data.patches import MARGIN, PatchSampler
 from gsnhv_jax.data.samples import LabelledImage, Sample
 from gsnhv_jax.data.synthetic import generate_tissue
@@ -60,6 +60,30 @@ def test_a_patch_depends_on_its_seed_alone():
 def test_restaining_at_no_strength_changes_nothing():
     rgb = generate_tissue(64, 0)[0]
     np.testing.assert_allclose(restain(rgb, np.random.default_rng(0), 0), rgb, atol=1)
+
+
+def two_tones(glass, nucleus):
+    rgb = np.full((80, 80, 3), glass, np.uint8)
+    rgb[20:60, 20:60] = nucleus
+    return rgb
+
+
+def test_an_image_takes_the_glass_and_the_nuclei_of_another():
+    camera, scanner = two_tones((150, 140, 160), (60, 30, 80)), two_tones((245, 240, 245), (90, 50, 140))
+    np.testing.assert_allclose(in_palette(camera, palette(camera), palette(scanner)), scanner, atol=1)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_overstaining_blackens_pale_nuclei_but_not_glass_or_black_ones(seed):
+    pale, black = two_tones(255, (130, 100, 170)), two_tones(255, (10, 5, 20))
+    stained = overstain(pale, np.random.default_rng(seed))
+    assert (stained[0] == 255).all() and stained[40, 40].mean() < 90
+    np.testing.assert_allclose(overstain(black, np.random.default_rng(seed)), black, atol=1)
+
+
+def test_a_dim_patch_is_never_restained_to_black():
+    dim = two_tones((110, 60, 100), (50, 25, 60))
+    assert min(restain(dim, np.random.default_rng(seed), 1).mean() for seed in range(200)) > 40
 
 
 def test_a_changed_class_of_a_point_changes_the_fingerprint():

@@ -10,6 +10,7 @@ import numpy as np
 from gsnhv_jax.data.augment import (
     AugmentConfig,
     degrade,
+    overstain,
     random_blank,
     random_linear_map,
     restain,
@@ -23,6 +24,9 @@ _TRANSPLANT_RADIUS = (15, 22)  # Pixels: about a dividing cell.
 _TRANSPLANT_FEATHER = 6
 _DARKNESS_MATCHED = 0.3  # A transplant takes its host's hue, but little of its darkness, which is evidence.
 _AS_IF_20X = 0.5  # Share of the patches from crops and unlabelled tissue that get a 20x scan's faults.
+# Share of those from unlabelled tissue that are stained deeply. In such a slide many a nucleus is as dark
+# as a mitosis, which the candidates, found under ordinary stains, would not show.
+_DEEPLY_STAINED = 0.4
 
 
 class Patch(NamedTuple):
@@ -67,14 +71,15 @@ class Patches:
             rgb = cv2.blendLinear(_in_colours_of(rgb, host), host, kept, 1 - kept)
             moved, stayed = (np.hypot(*(points - at).T) < radius for points in (mitoses, its_mitoses))
             mitoses = np.vstack([mitoses[moved], its_mitoses[~stayed]])
+        frame = self.frames[self.spots.frame[row]]
+        if frame.listed.kind == "unlabelled" and rng.random() < _DEEPLY_STAINED * (self.augment.stain > 0):
+            rgb = overstain(rgb, rng)
         rgb = restain(rgb, rng, self.augment.stain)
         hidden = np.zeros((self.side, self.side), bool)
         if rng.random() < self.augment.blank:
             hidden, colour = random_blank(rng, self.side)
             rgb[hidden] = colour
-        pixels = self.frames[self.spots.frame[row]].preprocessor.standardise(
-            degrade(rgb, rng, self.augment.degrade)
-        )
+        pixels = frame.preprocessor.standardise(degrade(rgb, rng, self.augment.degrade))
         return Patch(pixels, self.spots.label[row], mitoses, ~hidden)
 
     def _cut(self, row: int, at: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
