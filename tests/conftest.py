@@ -1,5 +1,8 @@
 import os
 import shutil
+import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import jax
@@ -12,7 +15,16 @@ from gsnhv_jax.mitosis.timm_weights import locate_weights
 from gsnhv_jax.results.analysed import AnalysedSlide
 from gsnhv_jax.tiling.tissue_area import Tissue
 
+ROOT = Path(__file__).parents[1]
+
 jax.config.update("jax_num_cpu_devices", 2)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compile_cache(tmp_path_factory):
+    """One for each worker, which would otherwise read what the other has half written."""
+    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("compiled")))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 
 @pytest.fixture(scope="session")
@@ -54,6 +66,27 @@ def browser():
         pytest.skip("install Chromium, and put it on the PATH")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
+
+
+@pytest.fixture
+def two_hosts(tmp_path_factory):
+    """Runs Python twice on this machine, adding the options by which `train` joins two hosts."""
+
+    def run(*arguments):
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            address = f"127.0.0.1:{probe.getsockname()[1]}"
+        command = [sys.executable, *arguments, "--coordinator", address, "--processes", "2", "--process_id"]
+        environment = {**os.environ, "XDG_CACHE_HOME": str(tmp_path_factory.mktemp("cache"))}
+        hosts = [subprocess.Popen([*command, number], env=environment, cwd=ROOT) for number in "01"]
+        try:
+            assert [host.wait(900) for host in hosts] == [0, 0]
+        finally:
+            for host in hosts:
+                host.kill()
+                host.wait()
+
+    return run
 
 
 def weights_folder(name):

@@ -19,6 +19,7 @@ from gsnhv_jax.nuclei.network import NucleiNetwork
 from gsnhv_jax.nuclei.point_metrics import pair_points, summarise_points
 from gsnhv_jax.nuclei.postprocess import TileMaps, WatershedConfig, class_probabilities, label_nuclei
 from gsnhv_jax.progress import Progress
+from gsnhv_jax.tiling.grid import pad_with_glass
 
 _MAX_SIDE = 1024
 _MAX_PIXELS = 20_000_000  # For each set: the maps of all its images are held at once while tuning.
@@ -49,8 +50,8 @@ def _windows(image: LabelledImage, mpp: float) -> Iterator[LabelledImage]:
 def image_maps(network: NucleiNetwork, rgb: np.ndarray) -> TileMaps:
     """The maps of a small image at the network's scale, in one piece."""
     height, width = rgb.shape[:2]
-    margins = [(0, -height % 128), (0, -width % 128), (0, 0)]  # Few shapes, few compilations.
-    return network(np.pad(rgb, margins, constant_values=255)).crop(slice(height), slice(width))
+    shape = (height + -height % 128, width + -width % 128)  # Few shapes, few compilations.
+    return network(pad_with_glass(rgb, shape)).crop(slice(height), slice(width))
 
 
 class ValidationSets:

@@ -14,17 +14,10 @@ from flax import nnx
 from jax.flatten_util import ravel_pytree
 
 from gsnhv_jax.layers import DenseGhostBlock, FixedNorm, GhostBlock, ResidualGhostBlock, SwitchableNorm
-from gsnhv_jax.models import Architecture, GSNHVNet
+from gsnhv_jax.models import GSNHVNet
 from gsnhv_jax.models.bridge import AsNNX
+from tests.tiny import TINY
 
-TINY = Architecture(
-    stem_width=4,
-    widths=(4, 4, 4, 4),
-    blocks=(0, 0, 1, 0),
-    decoder_widths=(4, 4, 4),
-    dense_blocks=(1, 0),
-    growth=4,
-)
 MODULES = {
     "norm": SwitchableNorm(),
     "ghost": GhostBlock(5),

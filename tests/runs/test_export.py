@@ -3,19 +3,10 @@ import numpy as np
 import pytest
 
 from gsnhv_jax.cli.main import main
-from gsnhv_jax.models import Architecture
 from gsnhv_jax.models.saved import MODEL_FILE, load_model, save_model
 from gsnhv_jax.nuclei.description import NucleiDescription
 from gsnhv_jax.nuclei.network import NucleiNetwork
-
-TINY = Architecture(
-    stem_width=4,
-    widths=(4, 4, 4, 4),
-    blocks=(0, 0, 1, 0),
-    decoder_widths=(4, 4, 4),
-    dense_blocks=(1, 0),
-    growth=4,
-)
+from tests.tiny import TINY
 
 
 def make_run(folder, class_names=("a", "b"), **details):

@@ -1,9 +1,5 @@
 import json
-import os
 import shutil
-import socket
-import subprocess
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -161,7 +157,7 @@ def test_the_bundled_recipe_learns_resumes_is_scored_and_trains_on(
         train_mitosis(replace(further, roi=RoiConfig()), tmp_path / "other")
 
 
-def test_two_hosts_train_as_one_does(frames, tmp_path):
+def test_two_hosts_train_as_one_does(frames, two_hosts, tmp_path):
     short = {"steps": 30, "batch_size": 4, "log_every": 2, "optimizer": {"name": "adamw"}}
     roi = {"widths": [8, 8, 8], "mosaic": 1, "rounds": 1, "augment": vars(PLAIN), "loop": short}
     settings = {"job": "mitosis", "data": {"path": str(frames), "mpp": 0.4546}, "roi": roi}
@@ -169,20 +165,8 @@ def test_two_hosts_train_as_one_does(frames, tmp_path):
     (tmp_path / "short.yaml").write_text(
         yaml.safe_dump(settings | {"classifier": {"kind": "mlp", "loop": short}})
     )
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
     options = ["--config", str(tmp_path / "short.yaml"), "--out"]
-    command = [sys.executable, ROOT / "train.py", *options, tmp_path / "two", "--coordinator", address]
-    environment = {**os.environ, "XDG_CACHE_HOME": str(tmp_path / "cache")}
-    hosts = [
-        subprocess.Popen([*command, "--processes=2", f"--process_id={i}"], env=environment) for i in (0, 1)
-    ]
-    try:
-        assert [host.wait(900) for host in hosts] == [0, 0]
-    finally:
-        for host in hosts:
-            host.kill()
+    two_hosts("train.py", *options, tmp_path / "two")
     assert main(["train", *options, str(tmp_path / "one")]) == 0
 
     logs = [next(tmp_path.glob(f"{run}/stages/roi-*/log.jsonl")).read_text() for run in ("one", "two")]

@@ -1,7 +1,3 @@
-import os
-import socket
-import subprocess
-import sys
 from pathlib import Path
 
 import jax
@@ -104,20 +100,8 @@ def test_the_bfloat16_step_lowers_for_accelerators_and_keeps_float32_state(platf
     assert {value.dtype.name for value in exported.out_avals} == {"float32", "int32"}
 
 
-def test_two_processes_on_loopback_match_one(run, tmp_path):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-    command = [sys.executable, ROOT / "train.py", *TINY, "--out", tmp_path, "--coordinator", address]
-    environment = {**os.environ, "XDG_CACHE_HOME": str(tmp_path / ".cache")}
-    hosts = [
-        subprocess.Popen([*command, "--processes=2", f"--process_id={i}"], env=environment) for i in (0, 1)
-    ]
-    try:
-        assert [host.wait(900) for host in hosts] == [0, 0]
-    finally:
-        for host in hosts:
-            host.kill()
+def test_two_processes_on_loopback_match_one(run, two_hosts, tmp_path):
+    two_hosts("train.py", *TINY, "--out", tmp_path)
     two, one = (
         [record["train/loss"] for record in read_log(f) if "train/loss" in record] for f in (tmp_path, run)
     )

@@ -1,7 +1,4 @@
 import socket
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
@@ -44,9 +41,9 @@ import functools, pathlib, signal, sys, time
 import jax
 from gsnhv_jax.training.hosts import joined_hosts
 from gsnhv_jax.training.stopping import Preempted
-from test_loop import CONFIG, Toy, fit
+from tests.training.test_loop import CONFIG, Toy, fit
 
-address, number, out = sys.argv[1], int(sys.argv[2]), pathlib.Path(sys.argv[3])
+out, address, number = pathlib.Path(sys.argv[1]), sys.argv[3], int(sys.argv[-1])
 jax.distributed.initialize = functools.partial(jax.distributed.initialize, shutdown_timeout_seconds=3)
 
 
@@ -63,17 +60,6 @@ with joined_hosts(address, 2, number):
 """
 
 
-def test_sigterm_on_one_host_stops_both_and_the_first_may_outlast_the_other(tmp_path):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-    hosts = [
-        subprocess.Popen([sys.executable, "-c", HOST, address, number, tmp_path], cwd=Path(__file__).parent)
-        for number in "01"
-    ]
-    try:
-        assert [host.wait(900) for host in hosts] == [0, 0]
-    finally:
-        for host in hosts:
-            host.kill()
+def test_sigterm_on_one_host_stops_both_and_the_first_may_outlast_the_other(two_hosts, tmp_path):
+    two_hosts("-c", HOST, tmp_path)
     assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["6"]
