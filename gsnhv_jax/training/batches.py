@@ -1,6 +1,7 @@
-"""Batches as a pure function of seed and step, made ahead in threads and spread over the devices."""
+"""Batches as a pure function of seed and step, made ahead on all cores and spread over the devices."""
 
 import math
+import sys
 from collections import deque
 from collections.abc import Callable, Collection, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -11,7 +12,9 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from gsnhv_jax.errors import InputError
-from gsnhv_jax.threads import thread_count
+from gsnhv_jax.models.runner import on_accelerator
+from gsnhv_jax.threads import ordered_map, thread_count
+from gsnhv_jax.training.feeders import feeders
 from gsnhv_jax.training.task import Task
 
 Example = dict[str, np.ndarray]
@@ -36,11 +39,20 @@ def batches(
     def make(step: int, number: int) -> dict[str, np.ndarray]:
         return task.example(np.random.default_rng([seed, step, number]))
 
-    with closing(made_ahead(make, steps, numbers.ravel())) as stream:
-        for examples in stream:
-            size = numbers.shape[1]
-            cut = [stacked(examples[start : start + size]) for start in range(0, len(examples), size)]
-            yield jax.make_array_from_process_local_data(sharding, cut)
+    def whole(step: int) -> Example:
+        return stacked([make(step, number) for number in numbers.ravel().tolist()])
+
+    def placed(batch: Example) -> list[dict[str, jax.Array]]:
+        split = {name: np.split(array, parts) for name, array in batch.items()}
+        cut = [{name: pieces[part] for name, pieces in split.items()} for part in range(parts)]
+        return jax.make_array_from_process_local_data(sharding, cut)
+
+    if on_accelerator() and sys.platform == "linux" and steps:
+        with feeders(whole, whole(steps.start), thread_count()) as made:
+            yield from ordered_map(lambda step: placed(made(step)), steps)
+    else:
+        with closing(made_ahead(make, steps, numbers.ravel())) as stream:
+            yield from (placed(stacked(examples)) for examples in stream)
 
 
 def made_ahead(
