@@ -19,6 +19,7 @@ from gsnhv_jax.nuclei.network import NucleiNetwork
 from gsnhv_jax.nuclei.point_metrics import pair_points, summarise_points
 from gsnhv_jax.nuclei.postprocess import TileMaps, WatershedConfig, class_probabilities, label_nuclei
 from gsnhv_jax.progress import Progress
+from gsnhv_jax.threads import ordered_map
 from gsnhv_jax.tiling.grid import pad_with_glass
 
 _MAX_SIDE = 1024
@@ -114,7 +115,7 @@ class ValidationSets:
 
         scores = {}
         for name, its_maps in maps.items():
-            each = list(map(one, self.images[name], its_maps))
+            each = list(ordered_map(lambda pair: one(*pair), zip(self.images[name], its_maps, strict=True)))
             scores[name] = (
                 summarise(each, class_names)
                 if self.images[name][0].points is None

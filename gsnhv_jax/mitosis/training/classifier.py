@@ -30,6 +30,7 @@ from gsnhv_jax.mitosis.training.spots import Sampler
 from gsnhv_jax.mitosis.training.tasks import AdditionsTask, FeatureTask, PixelTask
 from gsnhv_jax.models.crop_classifiers import CropResNet
 from gsnhv_jax.models.inception import BackboneOutputs
+from gsnhv_jax.models.runner import Runner
 from gsnhv_jax.training.task import Variables
 
 _STOPPING_FRAMES = 6  # One training frame in this many chooses the checkpoint of the feature networks.
@@ -94,8 +95,9 @@ class Classifier:
         if not len(rows):
             return rows, np.empty(0)
         if self._config.classifier.sees_pixels:
-            crops = self._crops(rows, CropResNet.side)
-            return rows, np.concatenate([judge_pixels(self._module, members, pixels) for _, pixels in crops])
+            crops, runner = self._crops(rows, CropResNet.side), Runner()
+            odds = [judge_pixels(self._module, members, pixels, runner) for _, pixels in crops]
+            return rows, np.concatenate(odds)
         described = jax.tree.map(lambda array: array[rows], self.described)
         return rows, judge_features(self._module, members, described)
 
@@ -105,8 +107,8 @@ class Classifier:
 
         def rescore(variables: Variables) -> Arrays:
             score, negatives = spots.score.copy(), rows[~spots.label[rows]]
-            crops = self._crops(negatives, CropResNet.side)
-            logits = [predict(self._module, variables, pixels, size=32) for _, pixels in crops]
+            crops, runner = self._crops(negatives, CropResNet.side), Runner()
+            logits = [predict(self._module, variables, pixels, size=32, runner=runner) for _, pixels in crops]
             score[negatives] = log_odds(np.concatenate(logits))
             return {"score": score}
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import jax
@@ -22,6 +22,7 @@ from gsnhv_jax.mitosis.training.spots import Sampler, Spots
 from gsnhv_jax.mitosis.training.start import Start
 from gsnhv_jax.mitosis.training.tasks import RoiTask
 from gsnhv_jax.models.roi_fcn import RoiFCN
+from gsnhv_jax.models.runner import Runner
 from gsnhv_jax.threads import ordered_map
 from gsnhv_jax.tiling.grid import Tile
 
@@ -162,7 +163,7 @@ class Proposals:
     def _peaks(self, network: RoiNetwork | None, cases: Cases, per_mm2: float) -> Arrays:
         """The highest peaks in the frames of `cases`: `per_mm2` on average, and one more for each crop."""
         frames = {index: frame for index, frame in enumerate(self.frames) if frame.listed.case in cases}
-        searched = ordered_map(lambda frame: _search(frame, network), frames.values())
+        searched = ordered_map(partial(_search, network, Runner()), frames.values())
         parts = []
         for index, (xy, scores) in zip(frames, searched, strict=True):
             parts.append({"frame": np.full(len(xy), index), "xy": xy, "score": scores})
@@ -173,17 +174,14 @@ class Proposals:
         return {name: array[highest] for name, array in found.items()}
 
 
-def _search(frame: PreparedFrame, network: RoiNetwork | None) -> Candidates:
+def _search(network: RoiNetwork | None, runner: Runner, frame: PreparedFrame) -> Candidates:
+    find = partial(find_candidates, preprocessor=frame.preprocessor, network=network, runner=runner)
     bounds = Box(0, 0, *frame.rgb.shape[1::-1])
     inner = bounds if frame.whole else bounds.grown(-_MIRROR_MARGIN)
     grid = tile_grid(bounds, network)
     if not frame.whole and max(bounds) <= _CROP_WINDOW and _CROP_WINDOW % grid.multiple == 0:
         x, y = bounds.width // 2, bounds.height // 2
         tile = Tile(inner, Box(x, y, x, y).grown(_CROP_WINDOW // 2), (_CROP_WINDOW, _CROP_WINDOW))
-        return find_candidates(
-            frame.around(np.array([x, y]), _CROP_WINDOW), tile, frame.preprocessor, network
-        )
+        return find(frame.around(np.array([x, y]), _CROP_WINDOW), tile)
     tiles = [tile._replace(core=tile.core.clipped(inner)) for tile in grid.tiles()]
-    return joined(
-        [find_candidates(frame.rgb[t.window.slices], t, frame.preprocessor, network) for t in tiles]
-    )
+    return joined([find(frame.rgb[tile.window.slices], tile) for tile in tiles])
