@@ -88,7 +88,8 @@ def network_throughput(
     """
     reuse_freed_memory()
     start = NucleiNetwork.load(recipe.init) if recipe.init else None
-    task, _ = make_task(recipe, Mixture(recipe.data, recipe.seed), start)
+    teacher = NucleiNetwork.load(recipe.teacher) if recipe.teacher else None
+    task, _ = make_task(recipe, Mixture(recipe.data, recipe.seed), start, teacher=teacher)
     variables = _random_variables(task.description.module())
     timings: dict[str, Figures] = {}
 
@@ -128,7 +129,7 @@ def network_throughput(
     options = {"batch_size": recipe.batch_size, "parts": recipe.accumulate, "seed": recipe.seed}
     with closing(batches(task, mesh, range(10**9), **options)) as stream:
         parts = next(stream)
-        figures = _compile(partial(step.update.lower, state, parts[0], phase, None))
+        figures = _compile(partial(step.update.lower, state, task.revised(parts[0]), phase, None))
         figures["flops"] *= recipe.accumulate
         seconds = median_seconds(partial(advance, parts), budget=budget)
         record(
