@@ -105,5 +105,5 @@ def drop_cut_entries(folder: Path) -> None:
             content = entry.read_bytes()
             try:  # JAX compresses with Zstandard where that is installed.
                 (imagecodecs.zstd_decode if content.startswith(_ZSTANDARD) else zlib.decompress)(content)
-            except (zlib.error, RuntimeError):
+            except zlib.error, RuntimeError:
                 entry.unlink(missing_ok=True)

@@ -6,10 +6,6 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _MOST_THREADS = 16  # Each holds a tile in memory, and past this they only queue for Python's lock.
 _IN_TURN = ContextVar("in_turn", default=False)
@@ -18,8 +14,7 @@ _share: int | None = None
 
 def core_count() -> int:
     """Those that this process may use, which under SLURM can be far fewer than the machine has."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return _share or cores
+    return _share or os.process_cpu_count() or 1
 
 
 def limit_cores(count: int) -> None:
@@ -43,9 +38,9 @@ def one_at_a_time() -> Iterator[None]:
         _IN_TURN.reset(token)
 
 
-def ordered_map(
+def ordered_map[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], threads: int | None = None
-) -> Generator[Result, None, None]:
+) -> Generator[Result]:
     """`map` in threads, a bounded way ahead of its consumer. Closing it waits for the calls under way."""
     if _IN_TURN.get():
         yield from map(function, items)

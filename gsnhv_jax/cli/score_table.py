@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _NEVER_WRAPPED = 10_000  # Columns. A narrow terminal would otherwise cut the figures short.
 
 
-def print_scores(scores: "Scores", out: Path) -> None:
+def print_scores(scores: Scores, out: Path) -> None:
     """Print a row for each image and the overall one, then what was not scored."""
     headings, rows = scores.table()
     console = Console(markup=False, highlight=False, emoji=False, width=_NEVER_WRAPPED)

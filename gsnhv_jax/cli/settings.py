@@ -6,14 +6,12 @@ from collections.abc import Iterator
 from dataclasses import fields, is_dataclass
 from pathlib import Path
 from types import NoneType
-from typing import Any, TypeVar, get_args, get_type_hints
+from typing import Any, get_args, get_type_hints
 
 import yaml
 from jsonargparse import ArgumentParser
 
 from gsnhv_jax.errors import InputError
-
-Settings = TypeVar("Settings")
 
 
 def settings_parser(kind: type, command: str, description: str) -> ArgumentParser:
@@ -24,7 +22,9 @@ def settings_parser(kind: type, command: str, description: str) -> ArgumentParse
     return parser
 
 
-def parse_settings(kind: type[Settings], parser: ArgumentParser, argv: list[str]) -> tuple[Any, Settings]:
+def parse_settings[Settings](
+    kind: type[Settings], parser: ArgumentParser, argv: list[str]
+) -> tuple[Any, Settings]:
     """All the arguments, and the settings among them. Options win over the config wherever they stand."""
     configs, options = split_configs(argv)
     given = [f"--config={path}" for path in configs if read_config(path)]

@@ -59,7 +59,7 @@ def run_on_slides(job: Callable[..., Any], found: str, inputs: list[str], out: s
     collect_garbage_seldom()
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # A damaged file gets our one line instead.
 
-    def tell(outcome: "Outcome") -> None:
+    def tell(outcome: Outcome) -> None:
         if not (summary := outcome.summary):
             messages.print(printable(str(outcome.error)))
             return

@@ -178,7 +178,7 @@ class Mixture:
         """`known_classes` are a starting model's. If they include the data's, they and its head are kept."""
         entries = config.all_sets() or [NucleiSetConfig("generated")]
         datasets = [_read(entry, config, progress) for entry in config.all_sets()] or [generated_dataset()]
-        meanings = list(map(_meanings, entries, datasets))
+        meanings = list(map(_meanings, entries, datasets, strict=True))
         # The sets of `extra` only add to the first, and never bring classes of their own.
         leading = zip(entries[: bool(config.path) + len(config.sets) or 1], meanings, strict=False)
         named = next((its for entry, its in leading if entry.role != "validation" and any(its)), [])

@@ -42,14 +42,14 @@ class LabelledImage:
     @classmethod
     def of_points(
         cls, rgb: np.ndarray, points: np.ndarray, types: np.ndarray, valid: np.ndarray | None, mpp: float
-    ) -> "LabelledImage":
+    ) -> LabelledImage:
         """An image whose nuclei are (N, 2) points, each of which is drawn as a dot for pictures."""
         labels = np.zeros(rgb.shape[:2], np.int32)
         for number, centre in enumerate(points.astype(int).tolist(), 1):
             cv2.circle(labels, centre, max(round(_DOT_UM / mpp), 1), (number,), -1)
         return cls(rgb, labels, types, valid, mpp, points=points)
 
-    def window(self, rows: slice, columns: slice) -> "LabelledImage":
+    def window(self, rows: slice, columns: slice) -> LabelledImage:
         """A part of the image, with the nuclei that lie in it numbered afresh."""
         rgb, valid = self.rgb[rows, columns], None if self.valid is None else self.valid[rows, columns]
         if self.points is None:
@@ -58,7 +58,7 @@ class LabelledImage:
         inside = ((points >= 0) & (points < rgb.shape[1::-1])).all(axis=1)
         return self.of_points(rgb, points[inside], self.types[inside], valid, self.mpp)
 
-    def at_scale(self, mpp: float, own: tuple[float, float] | None = None) -> "LabelledImage":
+    def at_scale(self, mpp: float, own: tuple[float, float] | None = None) -> LabelledImage:
         """The image at `mpp` µm per pixel, without any nucleus that falls between its pixels.
 
         `own` is the µm across and down of its pixels, where they are not square.
@@ -76,7 +76,7 @@ class LabelledImage:
 
     def _relabelled(
         self, rgb: np.ndarray, labels: np.ndarray, valid: np.ndarray | None, mpp: float
-    ) -> "LabelledImage":
+    ) -> LabelledImage:
         labels, kept = compact_ids(labels)
         unsplit = None if self.unsplit is None else self.unsplit[kept - 1]
         return LabelledImage(rgb, labels, self.types[kept - 1], valid, mpp, self.notes, unsplit=unsplit)

@@ -161,7 +161,7 @@ def _add_shapes(found: list[_Shape], document: Any, path: Path) -> None:
         with np.errstate(invalid="ignore"):  # Coordinates that are not finite are reported by the caller.
             for item in _geojson_shapes(document):
                 found.append(item)
-    except (AttributeError, LookupError, TypeError, ValueError, RecursionError, shapely.errors.ShapelyError):
+    except AttributeError, LookupError, TypeError, ValueError, RecursionError, shapely.errors.ShapelyError:
         raise InputError(
             f"{path}: object {len(found) + 1} is not a GeoJSON feature with pixel coordinates. "
             "In QuPath, use File > Export objects as GeoJSON."

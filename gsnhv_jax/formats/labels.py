@@ -1,6 +1,5 @@
 """Reads nuclei stored as arrays: label images, binary masks, `.npy` and HoVer-Net's `.mat`."""
 
-import threading
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,9 +15,6 @@ ARRAY_SUFFIXES = (".mat", ".npy", *RASTER_SUFFIXES, *JPEG_SUFFIXES)
 MOST_MASK_CLASSES = 16
 _MOST_SPARSE_CLASSES = 8  # With more values and few pieces, one that repeats is likelier a slip among ids.
 _REPEATED_IDS = "ids repeat, so their separate pieces were read as nuclei. Over 255 nuclei need 16 bits"
-
-# NumPy parses a header with `ast`, which in some releases of Python 3.11 fails when two threads use it.
-_PARSING_NPY = threading.Lock()
 
 
 class Labels(NamedTuple):
@@ -68,7 +64,7 @@ def read_label_array(path: Path) -> Labels:
 
 def map_npy(path: Path) -> np.ndarray:
     """A `.npy` file as a read-only array whose values stay on disk until they are used."""
-    with decoding(path), _PARSING_NPY:
+    with decoding(path):
         return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
 
 

@@ -41,7 +41,7 @@ def run_cohort(
     scheduler: str | None = None,
     progress: Progress | None = None,
     portable: Job | None = None,
-) -> Generator[Outcome, None, None]:
+) -> Generator[Outcome]:
     """Yield an outcome for each of `sources`: in order here, as they finish on a cluster.
 
     `portable` is the same job for other processes of this machine, if they can run it.

@@ -224,7 +224,7 @@ def _agree(saved: Row, ours: Row) -> bool:
             digits = cell.strip().replace(",", ".")
             last_place = 0.5 * 10.0 ** -len(digits.partition(".")[2])
             return math.isclose(float(digits), float(value), rel_tol=1e-9, abs_tol=last_place)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             return False
 
     return all(is_same(cell, ours.get(name)) for name, cell in saved.items())

@@ -9,7 +9,7 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar
 
 from gsnhv_jax.atomic import write_json
 from gsnhv_jax.errors import InputError
@@ -32,12 +32,9 @@ from gsnhv_jax.tiling.tissue import AnalysedArea
 _log = logging.getLogger(__name__)
 _SAME_SCALE = 0.05  # Scans at one magnification differ by less.
 
-Model = TypeVar("Model")
-Result = TypeVar("Result", bound=Detections)
-
 
 @dataclass(frozen=True)
-class SlideJob(ABC, Generic[Model, Result]):
+class SlideJob[Model, Result: Detections](ABC):
     """The settings that every job has. A subclass adds its own, and says how to search and what to write."""
 
     out: Path
@@ -64,7 +61,7 @@ class SlideJob(ABC, Generic[Model, Result]):
         """Its settings that need no new search, for `update_folder`."""
         return {}
 
-    def prepare(self, folder: OutputFolder) -> None:
+    def prepare(self, folder: OutputFolder) -> None:  # noqa: B027
         """Called before anything in the folder changes."""
 
     def named_for(self, names: list[str], summary: dict[str, Any]) -> list[str]:

@@ -34,7 +34,7 @@ def detect_mitoses(
     inputs: str | Path | Sequence[str | Path],
     out: str | Path,
     *,
-    model: "str | Path | MitosisDetector" = "default",
+    model: str | Path | MitosisDetector = "default",
     mpp: float | None = None,
     roi: str | Path | None = None,
     backbone: str | Path | None = None,
@@ -89,7 +89,7 @@ class MitosesJob(SlideJob["MitosisDetector", Mitoses]):
 
     FILES = MITOSES_FILES
 
-    def load(self) -> "MitosisDetector":
+    def load(self) -> MitosisDetector:
         from gsnhv_jax.mitosis.detector import MitosisDetector
 
         if isinstance(self.model, str | Path):

@@ -48,7 +48,7 @@ def segment(
     inputs: str | Path | Sequence[str | Path],
     out: str | Path,
     *,
-    model: "str | Path | Segmenter | NucleiEngine" = "default",
+    model: str | Path | Segmenter | NucleiEngine = "default",
     mpp: float | None = None,
     roi: str | Path | None = None,
     tile: int | None = None,

@@ -158,7 +158,7 @@ class OutputFolder:
                 Rows(file)
             elif file.suffix == ".npy":
                 np.load(file, mmap_mode="r")
-        except (ValueError, EOFError):
+        except ValueError, EOFError:
             return False
         # Only a file that has shrunk is looked into, so a folder of large results is still skipped at once.
         size, written = file.stat().st_size, self._old.written.get(file.name)

@@ -59,7 +59,7 @@ def count(
     margin: float | None = None,
     threshold: float | None = None,
     hotspot_mm2: float | None = None,
-) -> "pandas.DataFrame":
+) -> pandas.DataFrame:
     """Do what `gsnhv count` does, and return the table. Needs pandas.
 
     Args:

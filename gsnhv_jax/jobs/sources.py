@@ -83,5 +83,5 @@ def _has_the_same_place(source: Source, stamp: Stamp) -> bool:
 def _has_the_same_content(source: Source, stamp: Stamp) -> bool:
     try:
         return stamp.digest_of(source) == stamp.settings.get("input")
-    except (InputError, OSError):  # It fails in its turn.
+    except InputError, OSError:  # It fails in its turn.
         return False

@@ -90,6 +90,6 @@ def _digest(path: Path) -> bytes:
 def _json_object(path: Path) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return {}
     return content if isinstance(content, dict) else {}

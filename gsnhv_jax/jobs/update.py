@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import filelock
 
@@ -31,8 +31,6 @@ from gsnhv_jax.results.stored import read_summary
 _log = logging.getLogger(__name__)
 
 _WAIT_S = 20  # For another update. A job that holds the folder for longer updates it when it ends.
-
-Result = TypeVar("Result", bound=Detections)
 
 
 def update_results(folder: str | Path, *, slide: str | Path | None = None) -> None:
@@ -91,7 +89,7 @@ def update_folder(folder: Path, slide: str | Path | None = None, **counting: flo
     return notes
 
 
-def _rewrite(
+def _rewrite[Result: Detections](
     folder: Path,
     files: JobFiles,
     result: Result,

@@ -54,7 +54,8 @@ def kernel_gradient(x: Array, cotangent: Array) -> Array:
         return jnp.stack([pixels.T @ one.reshape(-1, one.shape[-1]) for one in shifted])
 
     changes = _mixed(_OF_OUTPUTS, [lax.slice_in_dim(cotangent, first, None, 4, axis=1) for first in range(4)])
-    return jnp.stack(_mixed(zip(*_OF_TAPS, strict=True), list(map(of_taps, _mixed_rows(x), changes))))
+    products = list(map(of_taps, _mixed_rows(x), changes, strict=True))
+    return jnp.stack(_mixed(zip(*_OF_TAPS, strict=True), products))
 
 
 def _mixed_rows(x: Array) -> list[Array]:

@@ -45,7 +45,7 @@ class ScoredPoints(NamedTuple):
     probabilities: np.ndarray
 
     @classmethod
-    def join(cls, parts: list["ScoredPoints"]) -> "ScoredPoints":
+    def join(cls, parts: list[ScoredPoints]) -> ScoredPoints:
         """All of `parts` in one."""
         empty = cls(np.empty((0, 2)), np.empty(0))
         return cls(*(np.concatenate(arrays) for arrays in zip(empty, *parts, strict=True)))
@@ -176,7 +176,7 @@ class TiledDetection:
         # Always on the default tiles, so that their size cannot change the result.
         self._preprocessor = fit_to_slide(self.view, tiles(None) if tile else self.tiles, about.preprocess)
 
-    def candidates(self, start: int = 0) -> Generator[ScoredPoints, None, None]:
+    def candidates(self, start: int = 0) -> Generator[ScoredPoints]:
         """Every candidate of each tile from number `start` on, with its probability."""
         with closing(ordered_map(self._search, self.tiles[start:], feeding_threads())) as found:
             yield from found

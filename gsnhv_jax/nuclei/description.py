@@ -52,7 +52,7 @@ class NucleiDescription:
         return asdict(self)
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "NucleiDescription":
+    def from_json(cls, stored: dict[str, Any]) -> NucleiDescription:
         """The inverse of `to_json`."""
         shape = stored["architecture"]
         parsed: dict[str, Any] = {

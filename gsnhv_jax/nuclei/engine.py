@@ -40,7 +40,7 @@ class NucleiEngine(ABC):
         fingerprint: A hash of the model's file, or empty if it has none.
     """
 
-    def __init__(self, description: "NucleiDescription", *, name: str = "unsaved", fingerprint: str = ""):
+    def __init__(self, description: NucleiDescription, *, name: str = "unsaved", fingerprint: str = ""):
         self.description, self.name, self.fingerprint = description, name, fingerprint
         self.mpp, self.halo, self.watershed = description.mpp, description.halo, description.watershed
         self.class_names = description.class_names or (UNTYPED_CLASS,)

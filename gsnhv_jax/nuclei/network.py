@@ -74,7 +74,7 @@ class NucleiNetwork(NucleiEngine):
         module: nn.Module | None = None,
         dtype: DTypeLike = "float32",
         precision: Precision | None = None,
-    ) -> "NucleiNetwork":
+    ) -> NucleiNetwork:
         """Load a bundled model, a run's folder or a model file. A user's own network needs its `module`."""
         saved = load_model(source, "nuclei")
         try:

@@ -69,7 +69,7 @@ class TiledSegmentation:
 
     def pieces(
         self, finished: Iterable[Sequence[tuple[Box, RunLengths]]] = ()
-    ) -> Generator[list[WindowNuclei], None, None]:
+    ) -> Generator[list[WindowNuclei]]:
         """The nuclei of each tile. To resume, give the windows and placed runs that the first tiles gave."""
         claims, start = Claims(self.grid), 0
         for tile, found in zip(self.tiles, finished, strict=False):

@@ -50,8 +50,8 @@ class Segmenter:
         cls,
         model: str | Path = "default",
         *,
-        dtype: "DTypeLike" = "float32",
-        precision: "Precision | None" = None,
+        dtype: DTypeLike = "float32",
+        precision: Precision | None = None,
     ) -> Self:
         """Load a model.
 
@@ -109,7 +109,7 @@ class Segmenter:
             Nuclei, rows, network.class_names, embeddings=joined
         )
 
-    def maps(self, rgb: ArrayLike, mpp: float, *, tile: int | None = None) -> "NucleiMaps":
+    def maps(self, rgb: ArrayLike, mpp: float, *, tile: int | None = None) -> NucleiMaps:
         """The network's own outputs for the whole image, as NumPy arrays with no batch axis.
 
         They are at the model's scale, so an image at 20x gives maps twice its size.

@@ -60,7 +60,7 @@ class AnalysedSlide:
     mask: np.ndarray
     tissue: Tissue
     offset: tuple[float, float] = (0, 0)
-    regions: Sequence["Region"] = ()
+    regions: Sequence[Region] = ()
     provenance: Mapping[str, Any] = field(default_factory=dict)
     path: Path | None = None
     scene: int = 0
@@ -103,7 +103,7 @@ class AnalysedSlide:
         return False
 
     @cached_property
-    def drawn(self) -> "shapely.Geometry | None":
+    def drawn(self) -> shapely.Geometry | None:
         """All of `regions` in one, or None where all the tissue was analysed."""
         if not self.regions:
             return None
@@ -111,7 +111,7 @@ class AnalysedSlide:
 
         return shapely.union_all([region.shape for region in self.regions])
 
-    def tissue_mm2(self, shape: "shapely.Geometry | None" = None) -> float | None:
+    def tissue_mm2(self, shape: shapely.Geometry | None = None) -> float | None:
         """Of the tissue that was analysed, or of that within `shape`. None where that was not stored."""
         if self.drawn is None:
             return self.area_mm2 if shape is None else self.tissue.area_mm2(shape)

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -21,12 +21,13 @@ from gsnhv_jax.tiling.tissue import AnalysedArea
 
 _log = logging.getLogger(__name__)
 
-Result = TypeVar("Result")
 # Searches a slide. Gives its settings, and how to make the result once the record is known.
-Search = Callable[[Slide, AnalysedArea], tuple[Mapping[str, Any], Callable[[AnalysedSlide], Result]]]
+type Search[Result] = Callable[
+    [Slide, AnalysedArea], tuple[Mapping[str, Any], Callable[[AnalysedSlide], Result]]
+]
 
 
-def analyse(
+def analyse[Result](
     images: Any, mpp: float | None, roi: Any, *, any_stain: bool, model: Any, search: Search[Result]
 ) -> Any:
     """The result of `search` on one image, or a list of them for a list or a batch."""

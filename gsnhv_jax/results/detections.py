@@ -85,18 +85,18 @@ class Detections:
         """A row for each object, with all its columns or only those named."""
         return self._rows.read(columns)
 
-    def to_pandas(self) -> "pandas.DataFrame":
+    def to_pandas(self) -> pandas.DataFrame:
         """`to_arrow` as a data frame, indexed by id. Needs pandas."""
         return self.to_arrow().to_pandas().set_index("id")
 
-    def inside(self, shape: "shapely.Geometry") -> np.ndarray:
+    def inside(self, shape: shapely.Geometry) -> np.ndarray:
         """The rising indices of the rows centred in a shape. One on the border of two is in just one."""
         from gsnhv_jax.results.places import box_around, members_of
 
         near = self.within(box_around(shape))
         return near[members_of(shape, self.centroids[near])]
 
-    def counts(self, regions: Any = None, *, margin: float | None = None) -> "pandas.DataFrame":
+    def counts(self, regions: Any = None, *, margin: float | None = None) -> pandas.DataFrame:
         """The table of `gsnhv count`: a row for all that was analysed, each region and each class of regions.
 
         Args:
@@ -117,7 +117,7 @@ class Detections:
             places = places_of(self.slide, regions, margin, pooled=pooled)
         return self.summary_in(places)
 
-    def summary_in(self, places: Sequence["Place"]) -> dict[str, Any]:
+    def summary_in(self, places: Sequence[Place]) -> dict[str, Any]:
         """`summary` for places that have been laid out already."""
         slide = self.slide
         whole = self._figures(np.arange(len(self)), slide.area_mm2, slide.tissue_mm2(), None)
@@ -134,7 +134,7 @@ class Detections:
         return [type(self).__name__, self.slide.name, self.slide.size, self.slide.scene]
 
     def _figures(
-        self, members: np.ndarray, area_mm2: float, tissue_mm2: float | None, shape: "shapely.Geometry | None"
+        self, members: np.ndarray, area_mm2: float, tissue_mm2: float | None, shape: shapely.Geometry | None
     ) -> dict[str, Any]:
         """Of the rows at `members`, which are those in `shape` or else all."""
         return {
@@ -144,7 +144,7 @@ class Detections:
             "density_per_mm2": ratio(len(members), tissue_mm2),
         }
 
-    def _in_place(self, place: "Place") -> dict[str, Any]:
+    def _in_place(self, place: Place) -> dict[str, Any]:
         slide, shape = self.slide, place.shape
         area_mm2, tissue_mm2 = (
             without_lost(shape, slide.lost).area * slide.mpp**2 / 1e6,

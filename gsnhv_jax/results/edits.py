@@ -75,7 +75,7 @@ def remembered(path: Path) -> np.ndarray | None:
     """What the file listed when it was written, or when its edits were last taken over."""
     try:
         return np.array(json.loads(_memory(path).read_bytes()), float).reshape(-1, 3)
-    except (FileNotFoundError, ValueError):
+    except FileNotFoundError, ValueError:
         return None
 
 

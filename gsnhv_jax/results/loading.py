@@ -74,7 +74,7 @@ def load_mitoses(folder: str | Path, *, slide: str | Path | None = None) -> Mito
     return open_verdicts(folder, slide=slide).applied()
 
 
-def open_verdicts(folder: str | Path, *, slide: str | Path | None = None) -> "Verdicts":
+def open_verdicts(folder: str | Path, *, slide: str | Path | None = None) -> Verdicts:
     """The verdicts on one input's mitoses, to read or change. The arguments are those of `load_mitoses`."""
     from gsnhv_jax.results.verdicts import Verdicts
 

@@ -124,7 +124,7 @@ class Mitoses(Detections):
         said = [self.threshold, self.hotspot_mm2, self._candidates["verdict"].to_pylist()]
         return hashlib.sha256(repr(said).encode() + self.points.tobytes()).hexdigest()[:16]
 
-    def above(self, threshold: float | None = None, *, hotspot_mm2: float | None = None) -> "Mitoses":
+    def above(self, threshold: float | None = None, *, hotspot_mm2: float | None = None) -> Mitoses:
         """The same result at another threshold, or with a hot spot of another area. Verdicts still hold."""
         check_counting(threshold, hotspot_mm2)
         threshold = self.threshold if threshold is None else float(threshold)
@@ -132,7 +132,7 @@ class Mitoses(Detections):
         mm2 = hotspot_mm2 or self.hotspot_mm2
         return Mitoses(candidates, threshold, self.slide, complete=self.complete, hotspot_mm2=mm2)
 
-    def hotspot(self, mm2: float | None = None) -> "Hotspot | None":
+    def hotspot(self, mm2: float | None = None) -> Hotspot | None:
         """The circle of this area that holds the most. None without mitoses, or with less tissue."""
         return self._whole_hotspot if mm2 is None else self.above(hotspot_mm2=mm2).hotspot()
 
@@ -176,7 +176,7 @@ class Mitoses(Detections):
         subjects[free] = len(places) + free[list(firsts.values())]
         return subjects
 
-    def judged(self, points: np.ndarray, is_mitosis: np.ndarray) -> "Mitoses":
+    def judged(self, points: np.ndarray, is_mitosis: np.ndarray) -> Mitoses:
         """The result after verdicts at (M, 2) points. Of several on one candidate, the last holds."""
         from gsnhv_jax.results.places import members_of
 
@@ -203,7 +203,7 @@ class Mitoses(Detections):
             judged, self.threshold, self.slide, complete=self.complete, hotspot_mm2=self.hotspot_mm2
         )
 
-    def summary_in(self, places: Sequence["Place"]) -> dict[str, Any]:
+    def summary_in(self, places: Sequence[Place]) -> dict[str, Any]:
         summary, verdicts = super().summary_in(places), self._candidates["verdict"].to_pylist()
         return summary | {
             "settings": summary.get("settings", {}) | {"threshold": self.threshold},
@@ -212,7 +212,7 @@ class Mitoses(Detections):
         }
 
     def _figures(
-        self, members: np.ndarray, area_mm2: float, tissue_mm2: float | None, shape: "shapely.Geometry | None"
+        self, members: np.ndarray, area_mm2: float, tissue_mm2: float | None, shape: shapely.Geometry | None
     ) -> dict[str, Any]:
         from gsnhv_jax.results.hotspot import hotspot_figures
 
@@ -221,12 +221,12 @@ class Mitoses(Detections):
         return figures | hotspot_figures(spot, self.hotspot_mm2, tissue_mm2)
 
     @cached_property
-    def _whole_hotspot(self) -> "Hotspot | None":
+    def _whole_hotspot(self) -> Hotspot | None:
         return self._hotspot_of(self.points, self.slide.tissue_mm2(), None)
 
     def _hotspot_of(
-        self, points: np.ndarray, tissue_mm2: float | None, shape: "shapely.Geometry | None"
-    ) -> "Hotspot | None":
+        self, points: np.ndarray, tissue_mm2: float | None, shape: shapely.Geometry | None
+    ) -> Hotspot | None:
         from gsnhv_jax.results.hotspot import find_hotspot
 
         has_one = len(points) and (tissue_mm2 or 0) >= self.hotspot_mm2

@@ -62,7 +62,7 @@ class Nuclei(Detections):
         class_names: Sequence[str],
         slide: AnalysedSlide,
         embeddings: np.ndarray | Path | None = None,
-        mitoses: Callable[[], "Mitoses | None"] | None = None,
+        mitoses: Callable[[], Mitoses | None] | None = None,
     ) -> None:
         super().__init__(rows, class_names, slide)
         self._source, self._embeddings, self._find_mitoses = rows, embeddings, mitoses
@@ -133,14 +133,14 @@ class Nuclei(Detections):
         drawn = draw_outlines(self.slide.read(around), labels, self.types, self.class_names)
         return drawn[shown.within(around).slices]
 
-    def with_mitoses(self, mitoses: "Mitoses") -> "Nuclei":
+    def with_mitoses(self, mitoses: Mitoses) -> Nuclei:
         """The same nuclei, with those under `mitoses` marked. `load_nuclei` does this where both jobs ran."""
         if mitoses.slide.size != self.slide.size:
             raise InputError(f"the mitoses are of {mitoses.slide} and the nuclei of {self.slide}")
         return Nuclei(self._source, self.class_names, self.slide, self._embeddings, lambda: mitoses)
 
     @cached_property
-    def mitoses(self) -> "Mitoses | None":
+    def mitoses(self) -> Mitoses | None:
         """Those of the same input, if they were sought."""
         return self._find_mitoses() if self._find_mitoses else None
 
@@ -167,26 +167,24 @@ class Nuclei(Detections):
             return shapely.points(self.centroids[indices])
         return shapely.from_wkb(self.outlines(indices).to_numpy(zero_copy_only=False))
 
-    def density_map(self, cell_um: float = 20, smoothing_um: float = 50) -> "DensityMap":
+    def density_map(self, cell_um: float = 20, smoothing_um: float = 50) -> DensityMap:
         """Each class's nuclei per mm² of tissue, on a grid over the whole slide."""
         from gsnhv_jax.results.density import density_map
 
         return density_map(self, cell_um, smoothing_um)
 
-    def to_pandas(self) -> "pandas.DataFrame":
+    def to_pandas(self) -> pandas.DataFrame:
         """`to_arrow` as a data frame, indexed by id, with `mitotic` where that is known. Needs pandas."""
         frame = super().to_pandas()
         return frame if self.mitotic is None else frame.assign(mitotic=self.mitotic)
 
-    def to_anndata(self, regions: Any = None, *, margin: float | None = None) -> "anndata.AnnData":
+    def to_anndata(self, regions: Any = None, *, margin: float | None = None) -> anndata.AnnData:
         """A row for each nucleus, for scanpy and squidpy. The arguments are those of `counts`."""
         from gsnhv_jax.results.as_anndata import as_anndata
 
         return as_anndata(self, regions, margin)
 
-    def to_spatialdata(
-        self, regions: Any = None, *, margin: float | None = None
-    ) -> "spatialdata.SpatialData":
+    def to_spatialdata(self, regions: Any = None, *, margin: float | None = None) -> spatialdata.SpatialData:
         """`to_anndata` with the outlines, the regions and the thumbnail, all in µm."""
         from gsnhv_jax.results.as_spatialdata import as_spatialdata
 
@@ -198,13 +196,13 @@ class Nuclei(Detections):
         source = self._embeddings
         return source.exists() if isinstance(source, Path) else source is not None
 
-    def summary_in(self, places: Sequence["Place"]) -> dict[str, Any]:
+    def summary_in(self, places: Sequence[Place]) -> dict[str, Any]:
         return super().summary_in(places) | {
             "mitoses_digest": None if self.mitoses is None else self.mitoses.digest
         }
 
     def _figures(
-        self, members: np.ndarray, area_mm2: float, tissue_mm2: float | None, shape: "shapely.Geometry | None"
+        self, members: np.ndarray, area_mm2: float, tissue_mm2: float | None, shape: shapely.Geometry | None
     ) -> dict[str, Any]:
         areas, stains = self._size_and_stain[:, members]
         mitotic = None if self.mitotic is None else self.mitotic[members]

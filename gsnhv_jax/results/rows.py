@@ -97,7 +97,7 @@ def named_if_damaged(path: Path) -> Iterator[None]:
     """Turn whatever reading one of a result's files raises into one line that names it."""
     try:
         yield
-    except (InputError, MemoryError):
+    except InputError, MemoryError:
         raise
     except Exception as error:
         is_refused = isinstance(error, OSError) and error.strerror

@@ -124,7 +124,7 @@ class StoredSlide(AnalysedSlide):
         return self._decoded(cv2.IMREAD_REDUCED_COLOR_4)
 
     @cached_property
-    def regions(self) -> list["Region"]:  # type: ignore[override]
+    def regions(self) -> list[Region]:  # type: ignore[override]
         if not self._summary["regions"]:
             return []
         import shapely
@@ -142,12 +142,12 @@ class StoredSlide(AnalysedSlide):
     def is_first_release(self) -> bool:
         return "results_version" not in self._summary
 
-    def is_of_the_same_input(self, other: "StoredSlide") -> bool:
+    def is_of_the_same_input(self, other: StoredSlide) -> bool:
         """Whether two jobs' records are of one picture, as far as they tell."""
         digests = {one._summary.get("made_from", {}).get("input") for one in (self, other)} - {None}
         return (self.size, self.scene) == (other.size, other.scene) and len(digests) < 2
 
-    def tissue_mm2(self, shape: "shapely.Geometry | None" = None) -> float | None:
+    def tissue_mm2(self, shape: shapely.Geometry | None = None) -> float | None:
         if self.is_first_release and (shape is not None or self._summary["regions"]):
             return None
         return super().tissue_mm2(shape)

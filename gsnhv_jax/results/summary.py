@@ -110,7 +110,7 @@ def columns_of(rows: Sequence[Row]) -> list[str]:
     return list(dict.fromkeys(key for row in rows for key in row))
 
 
-def data_frame(rows: Sequence[Row]) -> "pandas.DataFrame":
+def data_frame(rows: Sequence[Row]) -> pandas.DataFrame:
     """The rows, in which a figure that is unknown is NaN."""
     import pandas
 

@@ -19,7 +19,7 @@ class Node:
     """An operation with one result. Only those that an output depends on are written."""
 
     op: str
-    inputs: tuple["Node | np.ndarray", ...] = ()
+    inputs: tuple[Node | np.ndarray, ...] = ()
     attributes: dict[str, Any] = field(default_factory=dict)
 
 

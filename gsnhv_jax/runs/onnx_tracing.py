@@ -46,7 +46,7 @@ class Image:
         """That of the JAX array."""
         return tuple(math.prod(factor.size for factor in axis) for axis in self.axes)
 
-    def holding(self, result: Node, channel_count: int | None = None) -> "Image":
+    def holding(self, result: Node, channel_count: int | None = None) -> Image:
         """The same view of another tensor, perhaps of other channels."""
         last = self.axes[-1] if channel_count is None else _axis("C", channel_count)
         return Image(result, (*self.axes[:-1], last))

@@ -95,7 +95,7 @@ def _finished_scores(out: Path) -> dict[str, Any]:
         return {}
     try:
         return dict(json.loads(path.read_bytes()))
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise InputError(f"{path}: not a run's scores; move it away to have them written again") from None
 
 
@@ -162,7 +162,7 @@ def _settings(config: MitosisConfig, frames: Sequence[MitosisFrame], start: Star
 def _stored_settings(out: Path) -> dict[str, Any]:
     try:
         return dict(json.loads((out / CONFIG_FILE).read_bytes())["settings"])
-    except (OSError, ValueError, KeyError, TypeError):  # A new run, or a folder that `claim_run` will refuse.
+    except OSError, ValueError, KeyError, TypeError:  # A new run, or a folder that `claim_run` will refuse.
         return {}
 
 

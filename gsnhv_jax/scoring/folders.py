@@ -99,7 +99,7 @@ def _score_pair(
     """The score, with types that index each file's own classes; those classes; and notes."""
     true, predicted = _read_pair(true_path, predicted_path, mpp)
     classes = [distinct_classes(side.classes) for side in (true, predicted)]
-    types = map(class_mapping, (true.classes.tolist(), predicted.classes.tolist()), classes)
+    types = map(class_mapping, (true.classes.tolist(), predicted.classes.tolist()), classes, strict=True)
     score = score_image(true.ids, predicted.ids, *types, mpp=mpp, valid=true.valid)
     notes = [*true.notes, *(f"predicted: {note}" for note in predicted.notes)]
     return score, list(classes[0]), list(classes[1]), notes
@@ -140,12 +140,12 @@ def _read_pair(true_path: Path, predicted_path: Path, mpp: float) -> tuple[Label
     return true, predicted
 
 
-def _rasterise(drawing: "Drawing", window: tuple[int, ...]) -> Labels:
+def _rasterise(drawing: Drawing, window: tuple[int, ...]) -> Labels:
     labels = drawing.labels(*window)
     return labels._replace(notes=drawing.notes + labels.notes)
 
 
-def _read(path: Path, mpp: float) -> "Labels | Drawing":
+def _read(path: Path, mpp: float) -> Labels | Drawing:
     if path.suffix.lower() in ARRAY_SUFFIXES:
         return read_label_array(path)
     from gsnhv_jax.formats.annotations import read_annotations

@@ -42,7 +42,7 @@ def replacing(folder: Path, names: Sequence[str]) -> Iterator[None]:
 def _read_checksums(folder: Path) -> dict[str, str]:
     try:
         return dict(json.loads((folder / _CHECKSUMS_FILE).read_bytes()))
-    except (FileNotFoundError, TypeError, ValueError):
+    except FileNotFoundError, TypeError, ValueError:
         return {}
 
 

@@ -44,7 +44,7 @@ def _in_run_data(model: Path, data: Path) -> bool:
         config = (model.parent if model.is_file() else model) / "config.json"
         settings = json.loads(config.read_bytes())["settings"]["data"]
         roots = [Path(path).expanduser().resolve() for path in (settings["path"], *settings["extra"]) if path]
-    except (OSError, KeyError, TypeError, ValueError):
+    except OSError, KeyError, TypeError, ValueError:
         return False
     return any(
         root.is_relative_to(data)

@@ -38,7 +38,7 @@ def decoding(name: str | Path) -> Iterator[None]:
     """Turn whatever a decoder raises into one line, which says "damaged" only if the file is."""
     try:
         yield
-    except (InputError, MemoryError):
+    except InputError, MemoryError:
         raise
     except Image.DecompressionBombError as error:
         raise InputError(f"{name}: {_TOO_LARGE}") from error

@@ -30,7 +30,7 @@ class Tissue:
     mpp: float
     lost: Sequence[Box] = ()
 
-    def area_mm2(self, shape: "shapely.Geometry | None" = None) -> float:
+    def area_mm2(self, shape: shapely.Geometry | None = None) -> float:
         """Of all the tissue, or of that within `shape`, which is in level-0 pixels."""
         whole = Box(0, 0, *self.size)
         if shape is None:
@@ -48,7 +48,7 @@ class Tissue:
         widths = np.diff(np.clip(self.cell * np.arange(columns.start, columns.stop + 1), box.left, box.right))
         return np.einsum("yx,y,x->", self.mask[rows, columns], heights, widths)
 
-    def _in_polygon(self, polygon: "shapely.Polygon") -> float:
+    def _in_polygon(self, polygon: shapely.Polygon) -> float:
         """Green's theorem: the tissue to the left of each step of the outline, times the step's rise."""
         import shapely
 
@@ -70,7 +70,7 @@ class Tissue:
         return total * self.cell**2
 
 
-def without_lost(shape: "shapely.Geometry", lost: Sequence[Box]) -> "shapely.Geometry":
+def without_lost(shape: shapely.Geometry, lost: Sequence[Box]) -> shapely.Geometry:
     """`shape` with these tiles cut out."""
     import shapely
 

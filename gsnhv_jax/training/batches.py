@@ -31,7 +31,7 @@ def data_mesh(batch_size: int, parts: int) -> Mesh:
 
 def batches(
     task: Task, mesh: Mesh, steps: range, *, batch_size: int, parts: int, seed: int
-) -> Generator[list[dict[str, jax.Array]], None, None]:
+) -> Generator[list[dict[str, jax.Array]]]:
     """Yield each step's batch as a list of parts. A host makes only its own examples."""
     sharding = NamedSharding(mesh, PartitionSpec("examples"))
     numbers = np.arange(batch_size).reshape(parts, jax.process_count(), -1)[:, jax.process_index()]
@@ -57,7 +57,7 @@ def batches(
 
 def made_ahead(
     make: Callable[[int, int], Example], steps: Iterable[int], numbers: Collection[int]
-) -> Generator[list[Example], None, None]:
+) -> Generator[list[Example]]:
     """For each step, `make(step, number)` of each number. All cores work on the next batch, or next few."""
     threads = thread_count()
     pool, ahead = ThreadPoolExecutor(threads), deque[list[Future[Example]]]()

@@ -40,7 +40,7 @@ def stored_setting(folder: Path, name: str) -> Any:
     """A setting that the run in `folder` was started with, or None. `claim_run` names a damaged config."""
     try:
         return json.loads((folder / CONFIG_FILE).read_bytes())["settings"][name]
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         return None
 
 
@@ -54,7 +54,7 @@ def _check_or_record(folder: Path, settings: dict[str, Any]) -> None:
     try:
         stored = json.loads(path.read_bytes())
         version, before = int(stored["format"]), flatten_dict(stored["settings"], sep=".")
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         raise InputError(f"{path}: not the config of a run; choose a new or empty `out=`") from None
     if version > RUN_FORMAT:
         raise InputError(f"{path}: run format {version} is newer than this release reads; upgrade gsnhv_jax")

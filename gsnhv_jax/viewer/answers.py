@@ -124,7 +124,7 @@ class Answers:
     def post_model(self, slide: str) -> dict[str, Any]:
         return self._teaching(slide).save()
 
-    def _teaching(self, slide: str) -> "Classroom":
+    def _teaching(self, slide: str) -> Classroom:
         with self._lock:
             if self._classroom is None:  # Only teaching loads JAX.
                 from gsnhv_jax.runtime import tune_process

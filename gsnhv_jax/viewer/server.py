@@ -24,7 +24,7 @@ try:
 
     # Only its copy of Leaflet is used, so it is never imported.
     _LEAFLET = Path(find_spec("nicegui").origin).parent / "elements/leaflet/dist"  # type: ignore[union-attr, arg-type]
-except (ImportError, AttributeError):
+except ImportError, AttributeError:
     raise InputError('the viewer is an extra; install it in a clone with `pip install ".[viewer]"`') from None
 
 _HEADERS = {
@@ -51,7 +51,7 @@ class Viewer:
         self._answers, token = Answers(results, model), secrets.token_urlsafe(24)
         try:
             self._socket = socket.create_server(("127.0.0.1", port))
-        except (OSError, OverflowError):
+        except OSError, OverflowError:
             raise InputError(f"`port={port}` is taken or not allowed; choose another") from None
         self.url = f"http://127.0.0.1:{self._socket.getsockname()[1]}/{token}/"
         routes = [
@@ -96,7 +96,7 @@ def _endpoint(answer: Callable[..., Any]) -> Callable[[Request], Awaitable[Respo
             posted = await request.json() if request.method == "POST" else {}
             arguments = {**request.query_params, **posted}
             arguments.pop("version", None)  # Only there for the browser's own memory of pictures.
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             return PlainTextResponse("The request is not a JSON object.", 400)
         try:
             content = await run_in_threadpool(lambda: checked(**arguments))

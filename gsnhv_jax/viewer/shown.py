@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import shapely
@@ -30,8 +30,6 @@ if TYPE_CHECKING:
 
 _OPEN_SLIDES = 2  # One for each of two tabs. A million nuclei take about 100 MB.
 
-Value = TypeVar("Value")
-
 
 class Cohort:
     """One slide's folder of results, or a folder of them.
@@ -50,7 +48,7 @@ class Cohort:
         self._places: dict[str, Path] = {}
         self._opened, self._lock = lru_cache(_OPEN_SLIDES)(self._open), threading.Lock()
 
-    def __getitem__(self, name: str) -> "ShownSlide":
+    def __getitem__(self, name: str) -> ShownSlide:
         """The slide as its folder now has it: segmenting again is noticed."""
         if name not in self.folders:
             raise InputError(f"{self.root} holds no results called {name}")
@@ -75,7 +73,7 @@ class Cohort:
                 with suppress(InputError):
                     self._places[name] = relocate(self.folders[name], folder / self[name].file_name)
 
-    def _open(self, name: str, version: str) -> "ShownSlide":
+    def _open(self, name: str, version: str) -> ShownSlide:
         return ShownSlide(self.folders[name], self._places.get(name))
 
 
@@ -121,7 +119,7 @@ class ShownSlide:
         return self._verdicts
 
     @cached_property
-    def finder(self) -> "NucleusFinder":
+    def finder(self) -> NucleusFinder:
         from gsnhv_jax.results.finder import NucleusFinder
 
         return NucleusFinder.of(self.nuclei)
@@ -205,7 +203,7 @@ def _has_results(folder: Path) -> bool:
     return any((folder / files.summary).is_file() for files in ALL_JOBS)
 
 
-def _if_stored(part: Callable[[], Value]) -> Value | None:
+def _if_stored[Value](part: Callable[[], Value]) -> Value | None:
     """Release 0.1.0 stored no masks, regions or thumbnail, and its results show without them."""
     try:
         return part()

@@ -10,7 +10,7 @@ import shutil
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, is_dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -27,8 +27,6 @@ Arrays = dict[str, Any]
 
 Key = Sequence[object]
 """JSON values and configs."""
-
-Tree = TypeVar("Tree")
 
 
 @dataclass(frozen=True)
@@ -89,6 +87,6 @@ def setting_names(config: object, stored: dict[str, Any]) -> dict[type, Collecti
     return names
 
 
-def joined(parts: Sequence[Tree]) -> Tree:
+def joined[Tree](parts: Sequence[Tree]) -> Tree:
     """Concatenate like trees of arrays."""
     return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
