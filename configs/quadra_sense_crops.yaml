@@ -1,6 +1,6 @@
 # Quadra Sense on the bundled detector's data, with its held-out cases. It changes configs/quadra_sense.yaml:
 #   gsnhv train --config configs/quadra_sense.yaml --config configs/quadra_sense_crops.yaml --data.root DATA --out RUN
-# It has not been run on that data. docs/papers.md says what to compare.
+# Its scores are in docs/papers.md.
 job: mitosis
 data:
   sets:
