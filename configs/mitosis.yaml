@@ -2,7 +2,8 @@
 #   gsnhv train --config configs/mitosis_start.yaml --data.root DATA --out START
 #   gsnhv train --config configs/quadra_sense_fast.yaml --data.path DATA/mitos14 --out PARTNER
 #   gsnhv train --config configs/mitosis.yaml --data.root DATA --init START --partner PARTNER --out RUN
-# With `--init default` alone it goes on from the bundled weights. See gsnhv_jax/weights/mitosis.md for cost and scores.
+# Each leg, of about 30 minutes on two cores, goes on from the last: `--init default` alone from the bundled weights.
+# See gsnhv_jax/weights/mitosis.md for cost and scores.
 job: mitosis
 data:
   sets:
@@ -14,9 +15,9 @@ data:
     - {name: brca_m2c, path: brca_m2c/train, mpp: 0.5, weight: 0.08, role: unlabelled}
   validation_cases: ["03"]  # Of the five MITOS cases, one with mitoses enough to measure by.
 roi:
-  rounds: 2
-  loop: {steps: 2600, validate_every: 1000, optimizer: {learning_rate: 0.002}}
+  rounds: 1
+  loop: {steps: 4500, validate_every: 1500, optimizer: {learning_rate: 0.002}}
 classifier:
-  rounds: 3
-  loop: {steps: 3700, validate_every: 2000, optimizer: {learning_rate: 0.0025}}
+  rounds: 2
+  loop: {steps: 4200, validate_every: 2100, optimizer: {learning_rate: 0.002}}
 recall_weight: 2

@@ -13,7 +13,9 @@ from gsnhv_jax.models.quartet import MitoQuartet
 from gsnhv_jax.models.runner import Runner
 
 FEATURE_CROP = 96
-_VIEWS = 8
+# The direction of the rows, and quarter turns. The other four views would add next to nothing.
+_VIEWS = ((1, 0), (1, 3), (-1, 2), (-1, 1))
+_FEW = 4  # Crops in a call. A tile has few candidates, and the rest of a call is padding.
 _HOPELESS = -2.0  # Log-odds at first sight, too low for the other views to be worth their time.
 
 
@@ -39,21 +41,20 @@ def log_odds(logits: np.ndarray) -> np.ndarray:
 def judge_pixels(
     module: nn.Module, members: Sequence[dict], crops: np.ndarray, runner: Runner | None = None
 ) -> np.ndarray:
-    """Average the eight turns and flips of standardised (N, S, S, 3) crops, shared out among the members.
+    """Average four turns and flips of standardised (N, S, S, 3) crops, shared out among the members.
 
     Most candidates are plainly no mitosis, and get only the first view.
     """
-    odds = log_odds(predict(module, members[0], crops, size=8, runner=runner))
+    odds = log_odds(predict(module, members[0], crops, size=_FEW, runner=runner))
     hopeful = odds > _HOPELESS
     if not hopeful.any():
         return odds
-    chosen, means = crops[hopeful], []
-    for index, member in enumerate(members):
-        views = range(index, max(_VIEWS, len(members)), len(members))
-        turned = [np.rot90(chosen[:, :: -1 if view & 4 else 1], view % 4, axes=(1, 2)) for view in views]
-        seen = log_odds(predict(module, member, np.concatenate(turned), size=8, runner=runner))
-        means.append(seen.reshape(len(views), -1).mean(axis=0))
-    odds[hopeful] = np.mean(means, axis=0)
+    chosen, votes = crops[hopeful], [[odds[hopeful]], *([] for _ in members[1:])]
+    for number in range(1, max(len(_VIEWS), len(members))):
+        (flip, turns), voter = _VIEWS[number % len(_VIEWS)], number % len(members)
+        view = np.rot90(chosen[:, ::flip], turns, axes=(1, 2))
+        votes[voter].append(log_odds(predict(module, members[voter], view, size=_FEW, runner=runner)))
+    odds[hopeful] = np.mean([np.mean(its, axis=0) for its in votes], axis=0)
     return odds
 
 
