@@ -23,7 +23,7 @@ from gsnhv_jax.runs.export import export_model
 from gsnhv_jax.slides.images import read_image
 
 HERE = Path(__file__).parent
-PEER_PACKAGES = ["torch==2.13.0", "monai", "instanseg-torch", "scikit-image", "scipy"]
+PEER_PACKAGES = ["torch", "monai", "instanseg-torch", "scikit-image", "scipy"]
 MPP = 0.25
 
 

@@ -40,6 +40,13 @@ def test_the_package_shows_its_names():
     )
 
 
+def test_signatures_can_be_read_without_the_imports_that_only_type_checkers_make():
+    for value in filter(is_called, PUBLIC.values()):
+        for called in (value, *(member for _, member in inspect.getmembers(value))):
+            if inspect.isfunction(called) or inspect.ismethod(called):
+                assert inspect.signature(called) is not None
+
+
 def test_the_docs_import_only_declared_names():
     text = "".join(page.read_text(encoding="utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
     imports = re.findall(r"^from (gsnhv_jax\S*) import (.+)", text, re.MULTILINE)

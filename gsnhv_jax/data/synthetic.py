@@ -26,7 +26,7 @@ def generate_tissue(size: int, seed: int) -> tuple[np.ndarray, np.ndarray, np.nd
     for _ in range(max(size * size // 1500, 1)):
         kind = int(rng.integers(len(kinds)))
         radii = kinds[kind, :2] * rng.uniform(0.85, 1.15, 2) / MPP
-        x, y = rng.integers(size, size=2)
+        x, y = rng.integers(size, size=2).tolist()
         rows, columns = slice(max(y - 25, 0), y + 26), slice(max(x - 25, 0), x + 26)
         window = labels[rows, columns]
         ellipse = ((float(x - columns.start), float(y - rows.start)), tuple(2 * radii), rng.uniform(0, 180))

@@ -1,5 +1,7 @@
 """Find the mitoses in files and folders, into a folder of results for each."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass

@@ -1,5 +1,7 @@
 """Segment files and folders into a folder of results for each."""
 
+from __future__ import annotations
+
 import copy
 import hashlib
 from collections.abc import Callable, Sequence

@@ -1,5 +1,7 @@
 """Count stored results again, in any regions, into one table."""
 
+from __future__ import annotations
+
 import csv
 import logging
 import re

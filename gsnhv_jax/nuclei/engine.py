@@ -1,5 +1,7 @@
 """What finding nuclei asks of a model, whichever library does its arithmetic. Imports no JAX."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from itertools import product

@@ -39,7 +39,7 @@ class TileMaps(NamedTuple):
     core: np.ndarray
     types: np.ndarray
 
-    def crop(self, rows: slice, columns: slice) -> TileMaps:
+    def crop(self, rows: slice, columns: slice) -> "TileMaps":
         """The maps of a window. Types are exact where it starts at a multiple of 4."""
         nucleus, horizontal, vertical, core = (plane[rows, columns] for plane in self[:4])
         top, left = (rows.start or 0) // TYPE_STRIDE, (columns.start or 0) // TYPE_STRIDE
@@ -87,7 +87,7 @@ class Thresholds(NamedTuple):
     smoothing: Array  # The taps of a Gaussian.
 
     @classmethod
-    def of(cls, config: WatershedConfig, mpp: float) -> Thresholds:
+    def of(cls, config: WatershedConfig, mpp: float) -> "Thresholds":
         """For maps at `mpp` µm per pixel."""
         sigma, is_paper = _SMOOTHING_UM / mpp, config.paper_k is not None
         return cls(

@@ -1,5 +1,7 @@
 """From an image or a slide to its nuclei, in one call."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path

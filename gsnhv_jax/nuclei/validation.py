@@ -71,7 +71,7 @@ class ValidationSets:
         self._allowed = allowed
         self.images: dict[str, list[LabelledImage]] = {}
         for name, samples in sets.items():
-            order = np.random.default_rng(0).permutation(len(samples))
+            order = np.random.default_rng(0).permutation(len(samples)).tolist()
             images, pixels = [], 0
             for image in chain.from_iterable(_windows(samples[index].load(), mpp) for index in order):
                 images.append(image)

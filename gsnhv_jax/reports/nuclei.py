@@ -183,7 +183,7 @@ def _density_maps(grid: DensityGrid) -> list[Picture]:
             high = np.ceil(peak / round_down(peak / 10)) * round_down(peak / 10)
             level = cv2.convertScaleAbs(cv2.resize(density, size), alpha=255 / high)
             heat = cv2.multiply(cv2.applyColorMap(level, ramp), faint, scale=1 / 255)
-            key = Key(ramp[::17, 0].tolist(), high, "per mm²")
+            key = Key(ramp[::17, 0].astype(int).tolist(), high, "per mm²")
             rgb = cv2.copyTo(heat, analysed, faint.copy())
             maps.append(Picture(rgb, name, slide.mpp, key=key, extent=slide.size))
     return maps

@@ -1,5 +1,7 @@
 """A result's record of its slide: what was looked at, at which scale, and by which model."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial

@@ -1,5 +1,7 @@
 """What nuclei and mitoses have in common: a table of objects, its classes and a record of the slide."""
 
+from __future__ import annotations
+
 import hashlib
 import json
 import logging

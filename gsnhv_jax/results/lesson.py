@@ -75,7 +75,7 @@ class Lesson:
         """
         left_out = self._left_out.copy()
         rows, classes = nuclei.at(self._xy), self._classes
-        left_out[f"points with no nucleus within {MISS_UM:g} µm"] += (rows < 0).sum()
+        left_out[f"points with no nucleus within {MISS_UM:g} µm"] += int((rows < 0).sum())
         is_unchanged = self._may_be_unchanged & (rows >= 0)
         is_unchanged[is_unchanged] = _folded(their_classes[rows[is_unchanged]]) == _folded(
             classes[is_unchanged]

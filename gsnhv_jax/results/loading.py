@@ -1,5 +1,7 @@
 """From a slide's folder of results back to `Nuclei` or `Mitoses`, with no network and no JAX."""
 
+from __future__ import annotations
+
 import gzip
 import json
 from functools import partial

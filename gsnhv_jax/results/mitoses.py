@@ -1,5 +1,7 @@
 """The mitoses of one image or slide, among all the candidates that the detector weighed."""
 
+from __future__ import annotations
+
 import hashlib
 import math
 from collections.abc import Sequence

@@ -1,5 +1,7 @@
 """The nuclei of one image or slide, whether they came from an array, a file or a folder of results."""
 
+from __future__ import annotations
+
 import hashlib
 from collections.abc import Callable, Sequence
 from functools import cached_property

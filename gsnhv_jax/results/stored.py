@@ -1,5 +1,7 @@
 """The record of a slide in its folder of results: the summary, and a file of what was analysed."""
 
+from __future__ import annotations
+
 import json
 import weakref
 from collections.abc import Mapping

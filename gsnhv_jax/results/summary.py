@@ -1,5 +1,7 @@
 """The figures of one place, and a summary's figures as rows of a table. docs/studies.md defines each."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 

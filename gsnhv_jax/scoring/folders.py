@@ -1,5 +1,7 @@
 """Scores a folder of predicted label files against a folder of true ones."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain

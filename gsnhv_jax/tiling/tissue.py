@@ -1,5 +1,7 @@
 """Which part of a slide to analyse: the tissue on its thumbnail, or regions that the user drew."""
 
+from __future__ import annotations
+
 import math
 from functools import cached_property
 from typing import TYPE_CHECKING, Any

@@ -1,5 +1,7 @@
 """The area of tissue, on a whole slide or within any shape."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING

@@ -62,7 +62,7 @@ class RoiTask(Task):
 
         def laid(name: str, step: int) -> np.ndarray:
             whole = np.vstack([np.hstack([patch[name] for patch in row]) for row in rows])
-            return np.roll(whole, cells * step, axis=(0, 1))
+            return np.roll(whole, tuple(cells * step), axis=(0, 1))
 
         return {"pixels": laid("pixels", STRIDE), "discs": laid("discs", 1)}
 
