@@ -59,7 +59,8 @@ class Embeddings:
         if self.stored is None and len(missing := np.flatnonzero(np.isnan(found[:, 0]))):
             squares, members = zip(*self._by_square(rows[missing]), strict=True)
             for some, (held, values) in zip(members, ordered_map(self._read, squares, _THREADS), strict=True):
-                found[missing[some]] = values[held.searchsorted(rows[missing[some]])]
+                wanted = missing[some]
+                found[wanted] = values[held.searchsorted(rows[wanted])]
         return found
 
     def at_hand(self, rows: np.ndarray) -> np.ndarray:

@@ -105,7 +105,9 @@ class Curves:
         lines = [points[np.isfinite(points).all(axis=1)] for points in lines]
         together = np.concatenate(lines) if any(map(len, lines)) else np.zeros((1, 2))
         low, high = together.min(axis=0), together.max(axis=0)
-        scaled = [(points - low) / np.where(high > low, high - low, 1) for points in lines]
+        span = high - low
+        span[span == 0] = 1
+        scaled = [(points - low) / span for points in lines]
         return low, high, list(zip(self.series, cycle(_CURVE_COLOURS), scaled))
 
 

@@ -1,6 +1,7 @@
 """Telling tissue from glass and pen ink, on a thumbnail of a few µm per pixel."""
 
 import math
+from functools import reduce
 
 import cv2
 import numpy as np
@@ -162,9 +163,9 @@ def _sample(rgb: np.ndarray, where: np.ndarray) -> np.ndarray:
 
 def largest(rgb: np.ndarray) -> np.ndarray:
     """Of each pixel's three colours. NumPy's `max` over so short an axis is many times slower."""
-    return np.maximum(np.maximum(rgb[..., 0], rgb[..., 1]), rgb[..., 2])
+    return reduce(np.maximum, np.unstack(rgb, axis=-1))
 
 
 def smallest(rgb: np.ndarray) -> np.ndarray:
     """Of each pixel's three colours."""
-    return np.minimum(np.minimum(rgb[..., 0], rgb[..., 1]), rgb[..., 2])
+    return reduce(np.minimum, np.unstack(rgb, axis=-1))

@@ -75,6 +75,7 @@ class Sampler:
 
 def _suspects(frames: Sequence[PreparedFrame], spots: Spots, rows: np.ndarray) -> np.ndarray:
     """The highest-scoring `rows` in unlabelled tissue."""
-    rows = rows[np.array([frame.listed.kind == "unlabelled" for frame in frames])[spots.frame[rows]]]
+    unlabelled = np.array([frame.listed.kind == "unlabelled" for frame in frames])[spots.frame]
+    rows = rows[unlabelled[rows]]
     area_mm2 = sum(frames[index].area_mm2 for index in np.unique(spots.frame[rows]))
     return rows[np.argsort(-spots.score[rows])[: round(_SUSPECTS_PER_MM2 * area_mm2)]]
