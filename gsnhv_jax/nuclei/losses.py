@@ -81,7 +81,6 @@ def joint_loss(
 
     The batch's types index the rows of `allowed`, (K, C) bool: the classes that each label allows. Without
     it they are the classes themselves. Where a label allows several, their summed probability counts.
-    The "soft_types" that a `Teacher` adds count as much as those labels.
     """
     shaped = batch["shaped"].astype(jnp.float32)
     valid, nucleus = batch["valid"].astype(jnp.float32), batch["nucleus"].astype(jnp.float32)
@@ -110,11 +109,6 @@ def joint_loss(
         # Averaged over all pixels, as if background were a class that costs nothing: a batch with a single
         # typed nucleus then weighs no more than that nucleus should.
         terms["type_bce"] = masked_mean(surprise * known, valid[sampled])
-        if "soft_types" in batch:
-            taught = -jnp.sum(batch["soft_types"][sampled] * jax.nn.log_softmax(logits), -1)
-            terms["type_bce"] = (
-                terms["type_bce"] + masked_mean(taught * nucleus[sampled], valid[sampled])
-            ) / 2
         known *= truth.sum(-1) == 1
         by_class = jax.vmap(dice_loss, (-1, -1, None))(jax.nn.softmax(logits), truth, known)
         # An absent class's Dice loss jumps from 1 to 0 within ε of certainty, so it is left out.

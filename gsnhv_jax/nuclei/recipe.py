@@ -26,8 +26,6 @@ class NucleiRecipe(LoopConfig):
         init_rate: The learning rate's factor when starting from `init`.
         head_only: With `init`, the share of the steps, at the start, in which only the class head learns.
             1 leaves the outlines exactly as they were.
-        teacher: A better model, usually a larger one. Its maps are mixed into the labels, stand in where
-            there are none, and outline the nuclei that are labelled with points.
         model: Widths and depths.
         mpp: The µm per pixel that the network works at.
         patch: Side of a training patch in pixels.
@@ -41,7 +39,7 @@ class NucleiRecipe(LoopConfig):
         loss: Weights of the loss's terms.
         watershed: The thresholds that tuning starts from.
         terms: What limits the model's use, such as non-commercial data. It is shown wherever the model is
-            used, and passes to models that start or learn from it.
+            used, and passes to models trained from it.
 
     Example:
         >>> NucleiRecipe(init="default", steps=500).steps  # For `train_nuclei`.
@@ -52,7 +50,6 @@ class NucleiRecipe(LoopConfig):
     init: str | None = None
     init_rate: float = 0.3
     head_only: float = 0.25
-    teacher: str | None = None
     model: Architecture = Architecture()
     mpp: float = 0.25
     patch: int = 160

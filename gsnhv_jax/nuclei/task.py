@@ -21,7 +21,6 @@ from gsnhv_jax.nuclei.losses import joint_loss
 from gsnhv_jax.nuclei.network import NucleiNetwork
 from gsnhv_jax.nuclei.recipe import NucleiRecipe
 from gsnhv_jax.nuclei.targets import training_example
-from gsnhv_jax.nuclei.teacher import Teacher
 from gsnhv_jax.nuclei.validation import ValidationSets, outline_score
 from gsnhv_jax.training.task import Task, Validation, Variables
 
@@ -61,18 +60,15 @@ class NucleiTask(Task):
         *,
         start: NucleiNetwork | None = None,
         module: nn.Module | None = None,
-        teacher: NucleiNetwork | None = None,
     ) -> None:
         """`start` is the model to fine-tune; `module` is a user's own network, in place of GSN-HVNET."""
         self._recipe, self._draw, self._own = recipe, draw, module
         self.validation, self.start = validation, start
         class_names, self._allowed = data.class_names, data.allowed
-        self._teacher = teacher and Teacher(teacher, class_names, recipe.dtype)
         few = sum(len(its.train) for its in data.sets) < _FEW_IMAGES
         self._blends, self._floor = (_BLENDS, 1.0) if few else (_BLENDS[:1], _LEAST_PQ_KEPT)
-        inherited = dict.fromkeys(source.description.terms for source in (start, teacher) if source)
-        terms = recipe.terms or " ".join(inherited).strip()
         if start:
+            terms = recipe.terms or start.description.terms
             self.description = replace(start.description, class_names=class_names, terms=terms)
         else:
             local = module is not None or recipe.norm == "batch" or recipe.fade is not None
@@ -84,7 +80,7 @@ class NucleiTask(Task):
                 recipe.patch,
                 recipe.halo,
                 recipe.watershed,
-                terms=terms,
+                terms=recipe.terms,
             )
 
     def network(self, variables: Variables) -> NucleiNetwork:
@@ -140,9 +136,6 @@ class NucleiTask(Task):
         patch = self._draw(rng)
         example = training_example(patch)
         return example if patch.restained is None else two_views(example, patch.restained, rng)
-
-    def revised(self, batch: dict[str, jax.Array]) -> dict[str, jax.Array]:
-        return self._teacher(batch) if self._teacher else batch
 
     def loss(
         self, variables: Variables, batch: dict[str, jax.Array], step: jax.Array, key: jax.Array, phase: Phase

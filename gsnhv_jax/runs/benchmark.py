@@ -88,8 +88,7 @@ def network_throughput(
     """
     reuse_freed_memory()
     start = NucleiNetwork.load(recipe.init) if recipe.init else None
-    teacher = NucleiNetwork.load(recipe.teacher) if recipe.teacher else None
-    task, _ = make_task(recipe, Mixture(recipe.data, recipe.seed), start, teacher=teacher)
+    task, _ = make_task(recipe, Mixture(recipe.data, recipe.seed), start)
     variables = _random_variables(task.description.module())
     timings: dict[str, Figures] = {}
 
@@ -129,7 +128,7 @@ def network_throughput(
     options = {"batch_size": recipe.batch_size, "parts": recipe.accumulate, "seed": recipe.seed}
     with closing(batches(task, mesh, range(10**9), **options)) as stream:
         parts = next(stream)
-        figures = _compile(partial(step.update.lower, state, task.revised(parts[0]), phase, None))
+        figures = _compile(partial(step.update.lower, state, parts[0], phase, None))
         figures["flops"] *= recipe.accumulate
         seconds = median_seconds(partial(advance, parts), budget=budget)
         record(

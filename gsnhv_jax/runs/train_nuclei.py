@@ -35,20 +35,12 @@ _FORMER_DEFAULTS = {"4f11e58712d0c87a": "nuclei-0.1"}  # By fingerprint.
 
 
 def make_task(
-    recipe: NucleiRecipe,
-    data: Mixture,
-    start: NucleiNetwork | None = None,
-    module: nn.Module | None = None,
-    teacher: NucleiNetwork | None = None,
+    recipe: NucleiRecipe, data: Mixture, start: NucleiNetwork | None = None, module: nn.Module | None = None
 ) -> tuple[NucleiTask, PatchSampler]:
     """Read the images, and return the task with the sampler that feeds it. `start` is to be fine-tuned."""
     mpp = start.mpp if start else recipe.mpp
-    if teacher and teacher.mpp != mpp:
-        raise InputError(
-            f"{recipe.teacher}: a teacher must work at {mpp:g} µm/px, as the model will, not {teacher.mpp:g}"
-        )
-    outliner = cache(lambda: teacher or start or NucleiNetwork.load())
-    sets = [([outlined_by(outliner, s) for s in its.train], its.share) for its in data.sets if its.train]
+    teacher = cache(lambda: start or NucleiNetwork.load())
+    sets = [([outlined_by(teacher, s) for s in its.train], its.share) for its in data.sets if its.train]
     twice = recipe.loss.consistency > 0
     sampler = PatchSampler(
         sets, side=recipe.patch + twice * SHIFT, mpp=mpp, config=recipe.augment, twice=twice
@@ -59,8 +51,7 @@ def make_task(
         validation = ValidationSets({"training": first}, mpp, data.allowed)
     if not validation.images:
         raise InputError(f"{data.sets[0].name}: the labels hold no nuclei, so there is nothing to learn")
-    task = NucleiTask(recipe, data, sampler.draw, validation, start=start, module=module, teacher=teacher)
-    return task, sampler
+    return NucleiTask(recipe, data, sampler.draw, validation, start=start, module=module), sampler
 
 
 def train_nuclei(
@@ -96,16 +87,14 @@ def train_nuclei(
     reuse_freed_memory()
     recipe = _as_begun(recipe, out)
     start = _starting_model(recipe.init, out, module) if recipe.init else None
-    teacher = NucleiNetwork.load(recipe.teacher) if recipe.teacher else None
     known = start.description.class_names if start else ()
     data = Mixture(recipe.data, recipe.seed, known_classes=known, progress=progress)
     summary = DataSummary(data, progress)
     if jax.process_index() == 0:
         tell(summary.text())
-    task, sampler = make_task(recipe, data, start, module, teacher)
+    task, sampler = make_task(recipe, data, start, module)
     validation = task.validation
-    sources = [source.description.training for source in (start, teacher) if source]
-    earlier = [image for training in sources for image in training.get("images", [])]
+    earlier = start.description.training.get("images", []) if start else []
     record = {
         "data": ", ".join(its.dataset.name for its in data.sets if its.train),
         "init": start and start.fingerprint,
@@ -123,7 +112,6 @@ def train_nuclei(
         "training_images": sampler.fingerprint,
         "validation_images": validation.fingerprint,
         "init_model": record["init"],
-        "teacher_model": teacher and teacher.fingerprint,
     }
     with claim_run(out, asdict(recipe) | found):
         if (out / REPORT_FILE).exists() and (out / MODEL_FILE).exists():

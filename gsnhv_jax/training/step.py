@@ -60,8 +60,8 @@ class Step:
     ) -> tuple[TrainState, Scalars]:
         earlier = None
         for part in parts[:-1]:
-            earlier = self._add(state, self._task.revised(part), phase, earlier)
-        return self.update(state, self._task.revised(parts[-1]), phase, earlier)
+            earlier = self._add(state, part, phase, earlier)
+        return self.update(state, parts[-1], phase, earlier)
 
     def _where_trained(self, phase: Hashable, trained: Variables, frozen: Variables) -> Variables:
         def choose(path: Any, one: Array, other: Array) -> Array:

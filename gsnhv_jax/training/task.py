@@ -50,10 +50,6 @@ class Task(ABC):
     def validate(self, variables: Variables, step: int) -> Validation:
         """Judge the variables, as NumPy arrays, after `step` updates."""
 
-    def revised(self, batch: dict[str, jax.Array]) -> dict[str, jax.Array]:
-        """A batch as `loss` is to get it. Runs outside `jit`, with the batch on the devices."""
-        return batch
-
     def phase(self, step: int) -> Hashable:
         """A static value for the update after `step` others. Each new value compiles the step again."""
         return None

@@ -1,4 +1,3 @@
-from dataclasses import replace
 from pathlib import Path
 
 import jax
@@ -58,16 +57,6 @@ def test_fine_tuning_that_spoils_the_outlines_falls_back_to_the_head_alone(run, 
     old, new = flatten_dict(before.variables), flatten_dict(after.variables)
     assert {path[1] for path in new if (old[path] != new[path]).any()} == {"type_head", "type_context"}
     assert after.watershed == before.watershed
-
-
-def test_a_student_takes_on_its_teachers_terms_and_must_share_its_scale(run, tmp_path, capsys):
-    trained, file = NucleiNetwork.load(run), tmp_path / "teacher.safetensors"
-    options = ["train", *TINY, "--teacher", str(file), "--fade", "null", "--steps", "2", "--out"]
-    for changes, status in (({"mpp": 0.5}, 1), ({"terms": "Not for sale."}, 0)):
-        NucleiNetwork(replace(trained.description, **changes), trained.variables).save(file)
-        assert main([*options, str(tmp_path / "student")]) == status
-    assert "a teacher must work at 0.25 µm/px" in capsys.readouterr().err
-    assert NucleiNetwork.load(tmp_path / "student").description.terms == "Not for sale."
 
 
 def test_a_fine_tuned_model_with_worse_outlines_cannot_be_chosen(run):
