@@ -13,8 +13,7 @@ from gsnhv_jax.models.quartet import MitoQuartet
 from gsnhv_jax.models.runner import Runner
 
 FEATURE_CROP = 96
-# The direction of the rows, and quarter turns. The other four views would add next to nothing.
-_VIEWS = ((1, 0), (1, 3), (-1, 2), (-1, 1))
+VIEWS = (0, 3, 6, 5)  # What a new detector averages. The other four would add next to nothing.
 _FEW = 4  # Crops in a call. A tile has few candidates, and the rest of a call is padding.
 _HOPELESS = -2.0  # Log-odds at first sight, too low for the other views to be worth their time.
 
@@ -39,20 +38,25 @@ def log_odds(logits: np.ndarray) -> np.ndarray:
 
 
 def judge_pixels(
-    module: nn.Module, members: Sequence[dict], crops: np.ndarray, runner: Runner | None = None
+    module: nn.Module,
+    members: Sequence[dict],
+    crops: np.ndarray,
+    runner: Runner | None = None,
+    views: Sequence[int] = VIEWS,
 ) -> np.ndarray:
-    """Average four turns and flips of standardised (N, S, S, 3) crops, shared out among the members.
+    """Average `views` of standardised (N, S, S, 3) crops, shared out among the members.
 
-    Most candidates are plainly no mitosis, and get only the first view.
+    A view is a number of quarter turns, plus 4 for a flip, and the first is 0. Most candidates are plainly
+    no mitosis, and get only that one.
     """
     odds = log_odds(predict(module, members[0], crops, size=_FEW, runner=runner))
     hopeful = odds > _HOPELESS
     if not hopeful.any():
         return odds
     chosen, votes = crops[hopeful], [[odds[hopeful]], *([] for _ in members[1:])]
-    for number in range(1, max(len(_VIEWS), len(members))):
-        (flip, turns), voter = _VIEWS[number % len(_VIEWS)], number % len(members)
-        view = np.rot90(chosen[:, ::flip], turns, axes=(1, 2))
+    for number in range(1, max(len(views), len(members))):
+        (flipped, turns), voter = divmod(views[number % len(views)], 4), number % len(members)
+        view = np.rot90(chosen[:, ::-1] if flipped else chosen, turns, axes=(1, 2))
         votes[voter].append(log_odds(predict(module, members[voter], view, size=_FEW, runner=runner)))
     odds[hopeful] = np.mean([np.mean(its, axis=0) for its in votes], axis=0)
     return odds

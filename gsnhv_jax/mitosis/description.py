@@ -22,6 +22,7 @@ class MitosisDescription:
         weights: Of the classifier's log-odds, the candidate's score and 1, in the final log-odds.
         threshold: The probability from which a candidate is a mitosis.
         training: How it was trained, for the record.
+        views: Those of a crop that `judge_pixels` averages. A file that names none was calibrated on all.
     """
 
     mpp: float
@@ -34,6 +35,7 @@ class MitosisDescription:
     weights: tuple[float, ...]
     threshold: float
     training: dict[str, Any] = field(default_factory=dict)
+    views: tuple[int, ...] = tuple(range(8))
 
     def to_json(self) -> dict[str, Any]:
         """As the model file stores it."""

@@ -143,8 +143,8 @@ class MitosisDetector:
     def judge(self, rgb: np.ndarray, xy: np.ndarray, preprocessor: Preprocessor) -> np.ndarray:
         """The second stage's (N,) log-odds for N ≥ 1 positions in a recoloured image at the model's scale."""
         if isinstance(self.classifier, CropClassifier):
-            crops = cut_crops(rgb, xy, self.classifier.side)
-            return judge_pixels(self.classifier, self.members, preprocessor.standardise(crops), self.runner)
+            crops = preprocessor.standardise(cut_crops(rgb, xy, self.classifier.side))
+            return judge_pixels(self.classifier, self.members, crops, self.runner, self.description.views)
 
         from gsnhv_jax.mitosis.features.describe import describe_crops
 

@@ -14,6 +14,7 @@ from gsnhv_jax.atomic import write_json
 from gsnhv_jax.data.mitosis_mixture import Cases, case_marks, hold_out, listed_cases, load_mixture
 from gsnhv_jax.data.mitosis_sets import MitosisFrame, MitosisSet
 from gsnhv_jax.errors import InputError
+from gsnhv_jax.mitosis.classifiers import VIEWS
 from gsnhv_jax.mitosis.config import MitosisConfig
 from gsnhv_jax.mitosis.description import MitosisDescription
 from gsnhv_jax.mitosis.detector import MitosisDetector
@@ -200,6 +201,7 @@ def _save(classifier: Classifier, calibration: Calibration, marks: dict[str, set
         backbone=classifier.backbone.fingerprint if classifier.backbone else None,
         weights=tuple(calibration.weights.tolist()),
         threshold=calibration.threshold,
+        views=VIEWS,
         training={
             "cases": len(learnt),
             "frames": sum(frame.listed.case in learnt for frame in proposals.frames),
